@@ -1,0 +1,1 @@
+"""Runs models on other engines and compares the results."""

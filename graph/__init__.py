@@ -1,0 +1,1 @@
+"""The intermediate representation: values, nodes, regions, core ops and shared passes."""

@@ -1,0 +1,1 @@
+"""Reads TensorFlow files and lowers their nodes to core ops."""

@@ -1,0 +1,1 @@
+"""CPU kernels: Cython for the hot ones, NumPy for the long tail."""

@@ -1,0 +1,10 @@
+"""Which builds of the vector kernels this processor can run."""
+
+cdef extern from "dispatch.h":
+    bint cpu_has_avx2()
+    bint cpu_has_avx512()
+
+
+def instruction_sets():
+    """The names of the usable instruction sets, the widest last."""
+    return ["baseline"] + ["avx2"] * cpu_has_avx2() + ["avx512"] * cpu_has_avx512()

@@ -1,0 +1,6 @@
+from tfthaw.kernels.dtypes import Array
+
+class Kernel:
+    overwrites: tuple[int, ...]
+    def raise_fault(self, *operands: Array) -> None: ...
+    def __call__(self, *operands: Array) -> None: ...

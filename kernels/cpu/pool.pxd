@@ -1,0 +1,15 @@
+# `worker` is below the `threads` given to parallel_for, and no two tasks run at once with the same one.
+ctypedef void (*task_function)(void* context, Py_ssize_t task, int worker) noexcept nogil
+
+# How many threads the calling thread may use.
+cdef int thread_count() noexcept nogil
+
+# Sets that number (0 for every available core), and returns the setting that it replaces.
+cdef int swap_thread_limit(int limit) noexcept nogil
+
+# Runs tasks 0 to `tasks` - 1 and returns when all are done. Tasks must not wait for each other: when the pool is
+# taken, the caller runs them all in order.
+cdef void parallel_for(task_function function, void* context, Py_ssize_t tasks, int threads) noexcept nogil
+
+# Memory of the calling thread, aligned to 64 bytes and valid until it asks again; NULL if there is none to be had.
+cdef char* scratch(size_t size) noexcept nogil

@@ -1,0 +1,22 @@
+"""Limits that keep a small hostile file from taking the machine. They are above what real models need."""
+
+import math
+import os
+from collections.abc import Sequence
+
+from tfthaw.errors import LimitError
+
+MAX_NESTING = 64  # of calls, branches and loops
+MAX_RANK = 32
+MAX_TENSOR_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def check_tensor_size(shape: Sequence[int], itemsize: int) -> None:
+    if len(shape) > MAX_RANK:
+        raise LimitError(f"a tensor of rank {len(shape)} exceeds the limit of {MAX_RANK} axes")
+    size = math.prod(shape) * itemsize
+    if size > MAX_TENSOR_BYTES:
+        raise LimitError(
+            f"a tensor of shape {list(shape)} needs {size / 2**30:,.0f} GiB, "
+            f"more than this machine's {MAX_TENSOR_BYTES / 2**30:.0f} GiB of memory"
+        )

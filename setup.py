@@ -1,0 +1,69 @@
+"""Builds the Cython modules. Those under kernels/cpu/simd are compiled once for each instruction set."""
+
+import copy
+import os
+import platform
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+SIMD_PACKAGE = "tfthaw.kernels.cpu.simd"
+AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mbmi2"]
+AVX512 = [*AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq"]
+INSTRUCTION_SETS = {"baseline": []} | ({"avx2": AVX2, "avx512": AVX512} if platform.machine() == "x86_64" else {})
+
+# Contraction is off so that a sum rounds as NumPy's does; kernels ask for a fused multiply-add by name.
+FLAGS = ["-O3", "-g0", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-fno-trapping-math", "-pthread"]
+DIRECTIVES = {"language_level": 3, "boundscheck": False, "wraparound": False, "cdivision": True, "auto_pickle": False}
+
+
+def cython_sources() -> list[Path]:
+    return [path for layer in ("kernels", "executor") for path in sorted(Path("tfthaw", layer).rglob("*.pyx"))]
+
+
+def extensions(sources: list[Path]) -> list[Extension]:
+    modules = [
+        Extension(
+            ".".join(source.with_suffix("").parts),
+            [str(source)],
+            include_dirs=[numpy.get_include(), "tfthaw/kernels/cpu", "tfthaw/kernels/cpu/simd"],
+            define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+            extra_compile_args=FLAGS,
+        )
+        for source in sources
+    ]
+    translated = cythonize(modules, build_dir="build/cython", compiler_directives=DIRECTIVES)
+    return [variant for module in translated for variant in instruction_set_variants(module)]
+
+
+def instruction_set_variants(module: Extension) -> list[Extension]:
+    package, _, name = module.name.rpartition(".")
+    if package != SIMD_PACKAGE:
+        return [module]
+    variants = []
+    for instruction_set, flags in INSTRUCTION_SETS.items():
+        Path(*package.split("."), instruction_set).mkdir(exist_ok=True)
+        variant = copy.copy(module)
+        variant.name = f"{package}.{instruction_set}.{name}"
+        variant.extra_compile_args = FLAGS + flags
+        variants.append(variant)
+    return variants
+
+
+class ParallelBuild(build_ext):
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        self.parallel = self.parallel or os.cpu_count()
+
+    def build_extension(self, ext: Extension) -> None:
+        # Variants share a C file, so each needs a folder of its own for the object file.
+        private = copy.copy(self)
+        private.build_temp = os.path.join(self.build_temp, ext.name)
+        build_ext.build_extension(private, ext)
+
+
+if __name__ == "__main__":
+    setup(ext_modules=extensions(cython_sources()), cmdclass={"build_ext": ParallelBuild})

@@ -1,0 +1,1 @@
+"""Load, run, convert and check TensorFlow models without TensorFlow."""
