@@ -1,0 +1,206 @@
+"""A TensorFlow model as its files describe it, in plain Python objects."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tfthaw.errors import FormatError, GraphError, LimitError, UnsupportedError, nearest
+from tfthaw.importer.op_registry import Argument, OpDefinition, definition_of
+from tfthaw.kernels.dtypes import DType
+
+if TYPE_CHECKING:
+    from tfthaw.importer.formats.checkpoint import Checkpoint
+
+MAX_LIST_LENGTH = 1 << 20  # tensors in one argument of a node
+
+
+def as_text(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def as_bytes(text: str) -> bytes:
+    """The bytes of a string attribute, which need not be UTF-8."""
+    return text.encode("utf-8", "surrogateescape")
+
+
+class TensorName(NamedTuple):
+    node: str
+    output: int = 0
+
+    @classmethod
+    def parse(cls, text: str) -> "TensorName":
+        node, colon, output = text.partition(":")
+        if not node or node[0] == "^" or (colon and not (output.isdecimal() and len(output) < 10)):
+            raise GraphError(f"{text!r} is not a tensor name, such as 'node' or 'node:0'")
+        return cls(node, int(output) if colon else 0)
+
+    def __str__(self) -> str:
+        return f"{self.node}:{self.output}"
+
+
+@dataclass(frozen=True)
+class FunctionRef:
+    name: str
+    attrs: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+
+class Attributes(Mapping[str, Any]):
+    """The attributes given to a node, and its op's defaults for the others."""
+
+    __slots__ = ("_given", "op")
+
+    def __init__(self, op: str, given: Mapping[str, Any]) -> None:
+        self.op = op
+        self._given = given
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self._given:
+            return self._given[name]
+        definition = definition_of(self.op)
+        if definition and name in self:
+            return definition.attrs[name].default
+        raise GraphError(f"the attribute {name!r} is missing")
+
+    def __contains__(self, name: Any) -> bool:
+        if name in self._given:
+            return True
+        definition = definition_of(self.op)
+        return definition is not None and name in definition.attrs and definition.attrs[name].has_default
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401
+
+    def __iter__(self) -> Iterator[str]:
+        yield from self._given
+        if definition := definition_of(self.op):
+            yield from (name for name, attr in definition.attrs.items() if attr.has_default and name not in self._given)
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+
+def argument_dtypes(argument: Argument, attrs: Mapping[str, Any]) -> list[DType]:
+    """One dtype for each tensor of an argument."""
+    if argument.type_list_attr:
+        return list(attrs[argument.type_list_attr])
+    dtype = attrs[argument.type_attr] if argument.type_attr else argument.dtype
+    return [dtype] * argument_length(argument, attrs)
+
+
+def argument_length(argument: Argument, attrs: Mapping[str, Any]) -> int:
+    if argument.type_list_attr:
+        return len(attrs[argument.type_list_attr])
+    length: int = attrs[argument.number_attr] if argument.number_attr else 1
+    if length < 0:
+        raise GraphError(f"the attribute {argument.number_attr!r} counts tensors, but is {length}")
+    if length > MAX_LIST_LENGTH:
+        raise LimitError(f"{argument.name!r} has {length:,} tensors, more than the limit of {MAX_LIST_LENGTH:,}")
+    return length
+
+
+class SourceNode:
+    __slots__ = ("attrs", "controls", "inputs", "name", "op")
+
+    def __init__(
+        self,
+        name: str,
+        op: str,
+        inputs: tuple[TensorName, ...] = (),
+        controls: tuple[str, ...] = (),
+        attrs: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.name = name
+        self.op = op
+        self.inputs = inputs
+        self.controls = controls
+        self.attrs: Mapping[str, Any] = (
+            attrs if type(attrs) is Attributes and attrs.op == op else Attributes(op, {} if attrs is None else attrs)
+        )
+
+    def __repr__(self) -> str:
+        return f"<{self.name} = {self.op}({', '.join(map(str, self.inputs))})>"
+
+    @property
+    def definition(self) -> OpDefinition | None:
+        return definition_of(self.op)
+
+    def argument_dtypes(self, argument: Argument) -> list[DType]:
+        return argument_dtypes(argument, self.attrs)
+
+    def input_dtypes(self) -> list[DType]:
+        return [dtype for argument in self._known_definition().inputs for dtype in self.argument_dtypes(argument)]
+
+    def output_dtypes(self) -> list[DType]:
+        return [dtype for argument in self._known_definition().outputs for dtype in self.argument_dtypes(argument)]
+
+    def _known_definition(self) -> OpDefinition:
+        if definition := self.definition:
+            return definition
+        raise UnsupportedError(f"{self.op} is not one of TensorFlow's own ops").at(self.name, self.op)
+
+
+@dataclass(eq=False)
+class SourceFunction:
+    """Nodes name an argument as `TensorName(argument, 0)`."""
+
+    name: str
+    arguments: tuple[str, ...]
+    argument_dtypes: tuple[DType, ...]
+    nodes: dict[str, SourceNode] = field(repr=False)
+    results: tuple[TensorName, ...]
+    control_results: tuple[str, ...] = ()
+
+
+@dataclass(eq=False)
+class SourceGraph:
+    nodes: dict[str, SourceNode] = field(repr=False)
+    producer: int = 0
+    # By name, what makes each function from the attributes of a call.
+    library: Mapping[str, Callable[[Mapping[str, Any]], SourceFunction]] = field(default_factory=dict, repr=False)
+
+    def has_function(self, name: str) -> bool:
+        return name in self.library
+
+    def function(self, ref: FunctionRef) -> SourceFunction:
+        if ref.name not in self.library:
+            raise GraphError(f"the graph has no function {ref.name!r}{nearest(ref.name, self.library)}")
+        return self.library[ref.name](ref.attrs)
+
+
+class Signature(NamedTuple):
+    inputs: dict[str, TensorName]
+    outputs: dict[str, TensorName]
+
+
+@dataclass(eq=False)
+class SourceModel:
+    graph: SourceGraph
+    format: str = "GraphDef"
+    folder: Path | None = None
+    signatures: dict[str, Signature] = field(default_factory=dict)
+    tags: tuple[str, ...] = ()
+    checkpoint: "Checkpoint | None" = None
+    restore_op: str | None = None  # set only if there is a checkpoint to restore from
+    restore_filename: TensorName | None = None
+    init_ops: tuple[str, ...] = ()
+    assets: dict[TensorName, Path] = field(default_factory=dict)
+    # The folders that the model's own files really lie in. In a download cache they are links into a store of blobs.
+    link_targets: tuple[Path, ...] = ()
+
+    def resolve_file(self, name: str) -> Path:
+        """The file that the graph means by a name. Only files of the model are given out."""
+        if self.folder is None:
+            raise FormatError(f"the model needs the file {name!r}: load it from its folder, not from bytes")
+        # Graphs keep the paths of the machine that saved them, which may have run Windows.
+        base_name = PureWindowsPath(name).name
+        for path in (self.folder / name, self.folder / "assets" / base_name, self.folder / base_name):
+            if os.path.isfile(path) and self._owns(path, self.folder):
+                return path
+        raise FormatError(f"the model needs the file {name!r}, which is not inside its folder {self.folder}")
+
+    def _owns(self, path: Path, folder: Path) -> bool:
+        if path.resolve().is_relative_to(folder.resolve()):
+            return True
+        return path.parent.resolve().is_relative_to(folder.resolve()) and path.resolve().parent in self.link_targets
