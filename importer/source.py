@@ -186,8 +186,8 @@ class SourceModel:
     restore_filename: TensorName | None = None
     init_ops: tuple[str, ...] = ()
     assets: dict[TensorName, Path] = field(default_factory=dict)
-    # The folders that the model's own files really lie in. In a download cache they are links into a store of blobs.
-    link_targets: tuple[Path, ...] = ()
+    # In a download cache every file of the model is a link into one folder of blobs: this one.
+    link_store: Path | None = None
 
     def resolve_file(self, name: str) -> Path:
         """The file that the graph means by a name. Only files of the model are given out."""
@@ -203,4 +203,4 @@ class SourceModel:
     def _owns(self, path: Path, folder: Path) -> bool:
         if path.resolve().is_relative_to(folder.resolve()):
             return True
-        return path.parent.resolve().is_relative_to(folder.resolve()) and path.resolve().parent in self.link_targets
+        return path.parent.resolve().is_relative_to(folder.resolve()) and path.resolve().parent == self.link_store

@@ -1,6 +1,7 @@
 """What the two checkpoint formats share: reading a variable, or a slice of it, from the slices that were saved."""
 
 import math
+import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -10,7 +11,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tfthaw.errors import Error, FormatError, LimitError, ShapeError, UnsupportedError, nearest
+from tfthaw.importer.formats.contents import Contents, read_contents
+from tfthaw.importer.formats.detection import LFS_POINTER, why_not_a_model
 from tfthaw.importer.formats.tensor_proto import decode_full_shape, storable_dtype
+from tfthaw.importer.source import as_bytes
 from tfthaw.kernels.dtypes import Array, DType
 from tfthaw.kernels.limits import check_tensor_size
 
@@ -35,6 +39,9 @@ class Checkpoint(ABC):
     def __init__(self, prefix: Path) -> None:
         self.prefix = prefix
 
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return type(self), (self.prefix,)
+
     @abstractmethod
     def names(self) -> list[str]: ...
 
@@ -56,7 +63,30 @@ class Checkpoint(ABC):
         return tensor
 
 
-def extents_of(proto: Any) -> list[tuple[int, int]]:
+def read_checkpoint_file(path: Path) -> Contents:
+    if not os.path.isfile(path):
+        raise FormatError(f"{path.name} is missing")
+    contents = read_contents(path)
+    if contents.data[: len(LFS_POINTER)] == LFS_POINTER:
+        raise FormatError(f"{path.name}: {why_not_a_model(contents.data)}")
+    return contents
+
+
+def slice_key(name: str, extents: Any) -> bytes:
+    """The key of a saved slice, in TensorFlow's order-preserving code."""
+    rank = len(extents.extent)
+    # The name needs no escapes: the code reserves only the bytes 0 and 255.
+    key = b"\x00" + as_bytes(name) + b"\x00\x01" + (bytes([1, min(rank, 255)]) if rank else b"\x00")
+    return key + b"".join(_ordered_code(number) for extent in _extents(extents) for number in extent)
+
+
+def _ordered_code(number: int) -> bytes:
+    """Two's complement in n bytes, with the first n bits flipped."""
+    size = max(number, ~number).bit_length() // 7 + 1
+    return ((number % 256**size) ^ (2**size - 1) << 7 * size).to_bytes(size, "big")
+
+
+def _extents(proto: Any) -> list[tuple[int, int]]:
     """The start and the length on each axis of a TensorSliceProto. A whole axis has the length -1."""
     return [(extent.start, extent.length if extent.HasField("length") else -1) for extent in proto.extent]
 
@@ -88,7 +118,7 @@ def _assemble(variable: SavedVariable, shape: tuple[int, ...], wanted: Box) -> A
     dtype = storable_dtype(variable.data_type)
     pieces = []
     for part in variable.parts:
-        box = _box(None if part.extents is None else extents_of(part.extents), shape)
+        box = _box(None if part.extents is None else _extents(part.extents), shape)
         common = _intersection(box, wanted)
         if box == wanted or _volume(common):
             values = part.load(dtype, _volume(box)).reshape(_shape(box))

@@ -36,6 +36,19 @@ def read_graph(proto: Any, contents: Contents) -> SourceGraph:
     return SourceGraph(nodes, origin.producer, library)
 
 
+def read_lone_node(proto: Any, contents: Contents) -> SourceGraph:
+    """The graph of one NodeDef, with a Placeholder for each of its inputs."""
+    nodes = _read_nodes([proto], Origin(contents, producer=0))
+    _connect(nodes, [proto], _graph_input)
+    node = nodes[proto.name]
+    names = [str(tensor).replace(":", "_") if tensor.output else tensor.node for tensor in node.inputs]
+    node.inputs, node.controls = tuple(map(TensorName, names)), ()
+    inputs = zip(names, node.input_dtypes(), strict=False)
+    return SourceGraph(
+        {name: SourceNode(name, "Placeholder", attrs={"dtype": dtype}) for name, dtype in inputs} | nodes
+    )
+
+
 def _read_nodes(protos: Iterable[Any], origin: Origin) -> dict[str, SourceNode]:
     nodes: dict[str, SourceNode] = {}
     # Large graphs repeat a few sets of attributes, which are then stored and decoded once.

@@ -60,7 +60,7 @@ def decode_tensor(proto: Any, contents: Contents) -> Array:
     if count == 0:
         values = np.empty(0, dtype)
     elif (content := _content(proto, contents)) is not None:
-        values = _from_content(*content, dtype, shape)
+        values = values_from_bytes(*content, dtype, count)
     else:
         values = listed_values(proto, contents, dtype)
         if len(values) > count:
@@ -131,14 +131,11 @@ def _content(proto: Any, contents: Contents) -> tuple[Contents, int, int] | None
     return (Contents(content), 0, len(content)) if content else None
 
 
-def _from_content(contents: Contents, offset: int, size: int, dtype: DType, shape: tuple[int, ...]) -> Array:
-    count = math.prod(shape)
+def values_from_bytes(contents: Contents, offset: int, size: int, dtype: DType, count: int) -> Array:
     if dtype == dtypes.STRING:
         return split_strings(contents.section(offset, size).data, count)
     if size != count * dtype.itemsize:
-        raise GraphError(
-            f"a {dtype.name} tensor of shape {list(shape)} needs {count * dtype.itemsize:,} bytes, but has {size:,}"
-        )
+        raise GraphError(f"{count:,} {dtype.name} values need {count * dtype.itemsize:,} bytes, but there are {size:,}")
     values = contents.array(offset, size, dtype)
     # Kernels count on a bool being 0 or 1.
     return values.view(np.uint8) != 0 if dtype == dtypes.BOOL else values
