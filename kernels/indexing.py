@@ -111,7 +111,14 @@ def check_indices(
 
 
 def check_scatter_values(
-    shape: tuple[int, ...], indices: Array, updates: Array, *, combiner: str, axis: int, vectors: bool, out_of_range: str
+    shape: tuple[int, ...],
+    indices: Array,
+    updates: Array,
+    *,
+    combiner: str,
+    axis: int,
+    vectors: bool,
+    out_of_range: str,
 ) -> None:
     """Raise for values that a scatter into a target of this shape refuses: bad indices, integer division by zero."""
     axis %= len(shape)

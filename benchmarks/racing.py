@@ -1,0 +1,56 @@
+"""What the benchmarks share: timing a call, giving each engine a process of its own, and judging the ratios."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable
+
+OURS = "tfthaw"
+Times = dict[str, float]  # seconds, by the name of the case
+
+# The first two slow NumPy's BLAS, and the last slows imports.
+UNFAIR_SETTINGS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "PYTHONDONTWRITEBYTECODE")
+
+
+def median_seconds(call: Callable[[], object], budget: float = 0.5) -> float:
+    call()
+    times: list[float] = []
+    end = time.perf_counter() + budget
+    while len(times) < 3 or time.perf_counter() < end:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def times_from_child(*arguments: str, python: str = sys.executable) -> Times:
+    """Run a script whose last line of output is its times as JSON. One that fails has no times."""
+    environment = {name: value for name, value in os.environ.items() if name not in UNFAIR_SETTINGS}
+    done = subprocess.run([python, *arguments], capture_output=True, text=True, env=environment)
+    if done.returncode:
+        print(*arguments, "failed:", done.stderr.strip()[-500:], file=sys.stderr)
+        return {}
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def report(cases: Iterable[str], times: dict[str, Times]) -> dict[str, float]:
+    """Print a table of milliseconds. Returns each case's ratio of the best peer's time to ours, or 0 without both."""
+    print(f"{'ms':24}" + "".join(f"{engine:>13}" for engine in times))
+    ratios = {}
+    for case in cases:
+        row = {engine: seconds[case] for engine, seconds in times.items() if case in seconds}
+        peers = [seconds for engine, seconds in row.items() if engine != OURS]
+        ratios[case] = min(peers) / row[OURS] if peers and OURS in row else 0.0
+        cells = "".join(f"{row[engine] * 1e3:13.4f}" if engine in row else f"{'-':>13}" for engine in times)
+        print(f"{case:24}{cells}   x{ratios[case]:.2f}")
+    return ratios
+
+
+def meets_goals(ratios: dict[str, float], mean_goal: float, worst_goal: float) -> bool:
+    worst = min(ratios, key=ratios.__getitem__)
+    mean = statistics.geometric_mean(ratios.values()) if ratios[worst] else 0.0
+    print(f"geometric mean x{mean:.2f} (goal {mean_goal}), worst {worst} x{ratios[worst]:.2f} (goal {worst_goal})")
+    return mean >= mean_goal and ratios[worst] >= worst_goal

@@ -1,0 +1,448 @@
+"""The inner loops of scatter: one for each dtype and combiner, and for each common row width of the usual ones."""
+
+from libc.math cimport fabs
+from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+
+from tfthaw.kernels.cpu.simd.index_blocks cimport prefetch, prefetch_row
+
+cdef extern from "specialise.h":
+    pass
+
+cdef extern from "half.h" nogil:
+    const bint HAS_F16C
+    ctypedef float eight_floats
+    float f16c_widen(uint16_t bits)
+    uint16_t f16c_narrow(float value)
+    eight_floats f16c_load(void* source)
+    void f16c_store(void* target, eight_floats value)
+
+cdef enum:
+    ANY_WIDTH = 0
+    UNROLLED_WIDTH = 16  # the compiler unrolls fixed loops up to this length before it looks for vectors
+    STREAM_AHEAD = 256  # elements
+    FLOAT16_INFINITY = 0x7C00
+    BFLOAT16_INFINITY = 0x7F80
+
+cdef struct float16:
+    uint16_t bits
+
+cdef struct bfloat16:
+    uint16_t bits
+
+cdef struct complex64:
+    float real
+    float imag
+
+cdef struct complex128:
+    double real
+    double imag
+
+cdef union Word:
+    float value
+    uint32_t bits
+
+ctypedef fused signed_integer:
+    int8_t
+    int16_t
+    int32_t
+    int64_t
+
+ctypedef fused unsigned_integer:
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+
+ctypedef fused real:
+    float
+    double
+
+ctypedef fused half:
+    float16
+    bfloat16
+
+ctypedef fused complex_number:
+    complex64
+    complex128
+
+ctypedef fused number:
+    signed_integer
+    unsigned_integer
+    real
+    half
+    complex_number
+
+
+cdef inline float widen_float16(uint16_t bits) noexcept nogil:
+    cdef Word word
+    if HAS_F16C:
+        return f16c_widen(bits)
+    word.bits = <uint32_t>(bits & 0x7FFF) << 13
+    word.value *= <float>(2.0 ** 112)  # the difference between the two exponent biases
+    if bits & 0x7FFF >= FLOAT16_INFINITY:
+        word.bits |= 0x7F800000
+    word.bits |= <uint32_t>(bits & 0x8000) << 16
+    return word.value
+
+
+cdef inline uint16_t narrow_float16(float value) noexcept nogil:
+    cdef Word word
+    if HAS_F16C:
+        return f16c_narrow(value)
+    word.value = value
+    cdef uint16_t sign = word.bits >> 16 & 0x8000
+    word.bits &= 0x7FFFFFFF
+    if value != value:
+        return sign | 0x7E00
+    if word.value >= 65536:
+        return sign | FLOAT16_INFINITY
+    if word.value < 2.0 ** -14:  # subnormal: adding a half rounds it to a multiple of 2**-24
+        word.value += <float>0.5
+        return sign | word.bits & 0x7FF
+    return sign | (word.bits - (112 << 23) + 0xFFF + (word.bits >> 13 & 1)) >> 13
+
+
+cdef inline float widen_bfloat16(uint16_t bits) noexcept nogil:
+    cdef Word word
+    word.bits = <uint32_t>bits << 16
+    return word.value
+
+
+cdef inline uint16_t narrow_bfloat16(float value) noexcept nogil:
+    # A NaN computed from bfloat16 operands has a low half of zeros, so rounding leaves it as it is.
+    cdef Word word
+    word.value = value
+    return (word.bits + 0x7FFFU + (word.bits >> 16 & 1U)) >> 16
+
+
+cdef inline real combine_reals(real stored, real update, Combiner combiner) noexcept nogil:
+    cdef real extreme
+    if combiner == ADD:
+        return stored + update
+    if combiner == SUB:
+        return stored - update
+    if combiner == MUL:
+        return stored * update
+    if combiner == DIV:
+        return stored / update
+    if combiner == MIN:
+        return update if update < stored else stored
+    if combiner == MAX:
+        return update if update > stored else stored
+    if combiner == MINIMUM:
+        extreme = stored if stored < update else update
+    else:
+        extreme = stored if stored > update else update
+    return stored if stored != stored else extreme
+
+
+cdef inline uint16_t extreme_half(uint16_t stored, uint16_t update, int16_t infinity, Combiner combiner) noexcept nogil:
+    """Minimum or maximum of 16-bit floats, compared as signed magnitudes."""
+    cdef int16_t stored_size = stored & 0x7FFF, update_size = update & 0x7FFF
+    cdef int16_t stored_rank = -stored_size if <int16_t>stored < 0 else stored_size
+    cdef int16_t update_rank = -update_size if <int16_t>update < 0 else update_size
+    cdef bint wins = update_rank < stored_rank if combiner in (MIN, MINIMUM) else update_rank > stored_rank
+    if combiner in (MIN, MAX):
+        wins &= update_size <= infinity
+    else:
+        # Between +0 and -0, NumPy keeps the stored value for float16 alone.
+        wins |= (update_size > infinity) | (infinity != FLOAT16_INFINITY) & (update_rank == stored_rank)
+    return update if wins & (stored_size <= infinity) else stored
+
+
+cdef inline void combine_complex(real* stored, real* update, Combiner combiner) noexcept nogil:
+    cdef real a = stored[0], b = stored[1], c = update[0], d = update[1], one = 1, ratio, scale
+    if combiner == MUL:
+        stored[0], stored[1] = a * c - b * d, a * d + b * c
+    elif c == 0 and d == 0:
+        stored[0], stored[1] = a / <real>fabs(c), b / <real>fabs(c)
+    elif fabs(c) >= fabs(d):  # Smith's division, which avoids overflow
+        ratio = d / c
+        scale = one / (c + d * ratio)
+        stored[0], stored[1] = (a + b * ratio) * scale, (b - a * ratio) * scale
+    else:
+        ratio = c / d
+        scale = one / (d + c * ratio)
+        stored[0], stored[1] = (a * ratio + b) * scale, (b * ratio - a) * scale
+
+
+cdef inline void combine(number* stored, number* update, Combiner combiner) noexcept nogil:
+    if number in real:
+        stored[0] = combine_reals(stored[0], update[0], combiner)
+    elif number in complex_number:
+        combine_complex(&stored.real, &update.real, combiner)
+    elif number is float16:
+        if combiner <= DIV:
+            stored.bits = narrow_float16(combine_reals(widen_float16(stored.bits), widen_float16(update.bits), combiner))
+        else:
+            stored.bits = extreme_half(stored.bits, update.bits, FLOAT16_INFINITY, combiner)
+    elif number is bfloat16:
+        if combiner <= DIV:
+            stored.bits = narrow_bfloat16(
+                combine_reals(widen_bfloat16(stored.bits), widen_bfloat16(update.bits), combiner)
+            )
+        else:
+            stored.bits = extreme_half(stored.bits, update.bits, BFLOAT16_INFINITY, combiner)
+    elif combiner == ADD:
+        stored[0] += update[0]
+    elif combiner == SUB:
+        stored[0] -= update[0]
+    elif combiner == MUL:
+        stored[0] *= update[0]
+    elif combiner == MIN:
+        stored[0] = min(stored[0], update[0])
+    elif combiner == MAX:
+        stored[0] = max(stored[0], update[0])
+    elif combiner == REPLACE:
+        stored[0] = update[0]
+    elif number in signed_integer and update[0] == <number>-1:  # dividing the lowest integer by -1 would trap
+        stored[0] = -stored[0]
+    else:
+        stored[0] //= update[0]
+
+
+cdef inline void combine_eight(float16* stored, float16* update, Combiner combiner) noexcept nogil:
+    cdef eight_floats a = f16c_load(stored), b = f16c_load(update)
+    f16c_store(stored, a + b if combiner == ADD else a - b if combiner == SUB else a * b if combiner == MUL else a / b)
+
+
+cdef inline void combine_row(
+    number* stored, number* update, number* scale, Py_ssize_t width, bint is_unrolled, Combiner combiner
+) noexcept nogil:
+    cdef number loaded[UNROLLED_WIDTH]
+    cdef number factor
+    cdef Py_ssize_t k, done = 0
+    if is_unrolled:  # loading before any store tells the compiler that the rows do not overlap
+        for k in range(width):
+            loaded[k] = update[k]
+        update = loaded
+    if number in real:
+        if combiner == SCALED_ADD:
+            factor = scale[0]
+            for k in range(width):
+                stored[k] += update[k] * factor
+            return
+    elif number is float16:
+        while HAS_F16C and combiner <= DIV and done + 8 <= width:
+            combine_eight(stored + done, update + done, combiner)
+            done += 8
+    for k in range(done, width):
+        combine(stored + k, update + k, combiner)
+
+
+cdef inline void prefetch_update(Batch* batch, Py_ssize_t j, Py_ssize_t row_bytes) noexcept nogil:
+    if batch.prefetch_target:
+        prefetch_row(batch.target + batch.rows[j] * batch.target_stride, row_bytes)
+    if batch.prefetch_updates:
+        prefetch_row(batch.updates + batch.sources[j] * batch.update_stride, row_bytes)
+
+
+cdef inline bint combine_rows(number* kind, Batch* shared, Py_ssize_t fixed_width, Combiner combiner) noexcept nogil:
+    cdef Batch batch = shared[0]  # a copy that stores to the target cannot alias, so that it stays in registers
+    cdef Py_ssize_t width = fixed_width or batch.row_bytes // sizeof(number)
+    cdef Py_ssize_t row_bytes = width * sizeof(number), j
+    cdef Py_ssize_t last_prefetch = batch.count - batch.distance if batch.distance else 0
+    for j in range(batch.count):
+        if j < last_prefetch:
+            prefetch_update(&batch, j + batch.distance, row_bytes)
+        combine_row(
+            <number*>(batch.target + batch.rows[j] * batch.target_stride),
+            <number*>(batch.updates + batch.sources[j] * batch.update_stride),
+            <number*>batch.scales + batch.positions[j] if combiner == SCALED_ADD else kind,
+            width,
+            1 < fixed_width <= UNROLLED_WIDTH,
+            combiner,
+        )
+    return True
+
+
+cdef inline bint combine_elements(number* target, Batch* batch, int unroll, Combiner combiner) noexcept nogil:
+    cdef int64_t* rows = batch.rows
+    cdef int64_t* end = rows + batch.count
+    cdef char* update = batch.updates
+    cdef uint64_t bound = batch.bound
+    cdef Py_ssize_t stride = batch.update_stride, k
+    while unroll and rows + unroll <= end:
+        prefetch(rows + STREAM_AHEAD)
+        prefetch(update + STREAM_AHEAD * stride)
+        for k in range(unroll):
+            if <uint64_t>rows[k] >= bound:
+                return False
+            combine(target + rows[k], <number*>(update + k * stride), combiner)
+        rows += unroll
+        update += unroll * stride
+    while rows < end:
+        if <uint64_t>rows[0] >= bound:
+            return False
+        combine(target + rows[0], <number*>update, combiner)
+        rows += 1
+        update += stride
+    return True
+
+
+cdef inline bint plain_loops(number* target, Batch* batch, Combiner combiner) noexcept nogil:
+    if batch.sources == NULL:
+        return combine_elements(target, batch, 0, combiner)
+    if batch.row_bytes == sizeof(number):
+        return combine_rows(target, batch, 1, combiner)
+    return combine_rows(target, batch, ANY_WIDTH, combiner)
+
+
+cdef inline bint tuned_loops(number* target, Batch* batch, Combiner combiner) noexcept nogil:
+    cdef Py_ssize_t width = batch.row_bytes // sizeof(number)
+    if batch.sources == NULL and combiner != SCALED_ADD:
+        return combine_elements(target, batch, 8, combiner)
+    if width == 1:
+        return combine_rows(target, batch, 1, combiner)
+    if width == 2:
+        return combine_rows(target, batch, 2, combiner)
+    if width == 3:
+        return combine_rows(target, batch, 3, combiner)
+    if width == 32:
+        return combine_rows(target, batch, 32, combiner)
+    if width == 64:
+        return combine_rows(target, batch, 64, combiner)
+    if combiner not in (MIN, MAX):  # the compiler makes vectors of a choice only while it is still in a loop
+        if width == 4:
+            return combine_rows(target, batch, 4, combiner)
+        if width == 8:
+            return combine_rows(target, batch, 8, combiner)
+        if width == 16:
+            return combine_rows(target, batch, 16, combiner)
+    return combine_rows(target, batch, ANY_WIDTH, combiner)
+
+
+cdef inline bint run(number* target, Batch* batch) noexcept nogil:
+    """Turn the batch's combiner into a constant. Only the pairs that `find_loop` hands out are compiled."""
+    cdef Combiner combiner = batch.combiner
+    cdef Py_ssize_t j
+    for j in range(min(batch.distance, batch.count)):
+        prefetch_update(batch, j, batch.row_bytes)
+    if number in real or number is uint32_t or number is uint64_t:
+        if combiner == ADD:
+            return tuned_loops(target, batch, ADD)
+    elif number in half or number in unsigned_integer:
+        if combiner == ADD:
+            return plain_loops(target, batch, ADD)
+    if number in real:
+        if combiner == SCALED_ADD:
+            return tuned_loops(target, batch, SCALED_ADD)
+    if number is float:
+        if combiner == MIN:
+            return tuned_loops(target, batch, MIN)
+        if combiner == MAX:
+            return tuned_loops(target, batch, MAX)
+    elif number not in complex_number:
+        if combiner == MIN:
+            return plain_loops(target, batch, MIN)
+        if combiner == MAX:
+            return plain_loops(target, batch, MAX)
+    if number in real or number in half:
+        if combiner == MINIMUM:
+            return plain_loops(target, batch, MINIMUM)
+        if combiner == MAXIMUM:
+            return plain_loops(target, batch, MAXIMUM)
+    if number is uint32_t:
+        if combiner == REPLACE:
+            return tuned_loops(target, batch, REPLACE)
+    elif number in unsigned_integer:
+        if combiner == REPLACE:
+            return plain_loops(target, batch, REPLACE)
+    if number not in signed_integer and number not in complex_number:
+        if combiner == SUB:
+            return plain_loops(target, batch, SUB)
+    if number not in signed_integer:
+        if combiner == MUL:
+            return plain_loops(target, batch, MUL)
+    return plain_loops(target, batch, DIV)
+
+
+cdef bint run_int8(Batch* batch) noexcept nogil:
+    return run(<int8_t*>batch.target, batch)
+
+
+cdef bint run_int16(Batch* batch) noexcept nogil:
+    return run(<int16_t*>batch.target, batch)
+
+
+cdef bint run_int32(Batch* batch) noexcept nogil:
+    return run(<int32_t*>batch.target, batch)
+
+
+cdef bint run_int64(Batch* batch) noexcept nogil:
+    return run(<int64_t*>batch.target, batch)
+
+
+cdef bint run_uint8(Batch* batch) noexcept nogil:
+    return run(<uint8_t*>batch.target, batch)
+
+
+cdef bint run_uint16(Batch* batch) noexcept nogil:
+    return run(<uint16_t*>batch.target, batch)
+
+
+cdef bint run_uint32(Batch* batch) noexcept nogil:
+    return run(<uint32_t*>batch.target, batch)
+
+
+cdef bint run_uint64(Batch* batch) noexcept nogil:
+    return run(<uint64_t*>batch.target, batch)
+
+
+cdef bint run_float16(Batch* batch) noexcept nogil:
+    return run(<float16*>batch.target, batch)
+
+
+cdef bint run_bfloat16(Batch* batch) noexcept nogil:
+    return run(<bfloat16*>batch.target, batch)
+
+
+cdef bint run_float32(Batch* batch) noexcept nogil:
+    return run(<float*>batch.target, batch)
+
+
+cdef bint run_float64(Batch* batch) noexcept nogil:
+    return run(<double*>batch.target, batch)
+
+
+cdef bint run_complex64(Batch* batch) noexcept nogil:
+    return run(<complex64*>batch.target, batch)
+
+
+cdef bint run_complex128(Batch* batch) noexcept nogil:
+    return run(<complex128*>batch.target, batch)
+
+
+cdef batch_function function_for(char kind, int size) noexcept nogil:
+    if kind == b"i":
+        return run_int8 if size == 1 else run_int16 if size == 2 else run_int32 if size == 4 else run_int64
+    if kind == b"u":
+        return run_uint8 if size == 1 else run_uint16 if size == 2 else run_uint32 if size == 4 else run_uint64
+    if kind == b"f":
+        return run_float16 if size == 2 else run_float32 if size == 4 else run_float64
+    if kind == b"c":
+        return run_complex64 if size == 8 else run_complex128
+    return run_bfloat16
+
+
+cdef Loop find_loop(char kind, int itemsize, Combiner combiner) noexcept nogil:
+    cdef Loop missing = Loop(NULL, combiner, 0)
+    if kind not in b"biufcE" or itemsize > (16 if kind == b"c" else 8):
+        return missing
+    if combiner == SCALED_ADD and (kind != b"f" or itemsize < 4):
+        return missing
+    if kind in b"biuc" and combiner in (MINIMUM, MAXIMUM):
+        combiner = MIN if combiner == MINIMUM else MAX
+    if combiner == REPLACE:
+        kind, itemsize = b"u", min(itemsize, 4 if kind == b"c" and itemsize == 8 else 8)
+    elif kind == b"b":
+        if combiner in (SUB, DIV):
+            return missing
+        kind, combiner = b"u", MAX if combiner in (ADD, MAX) else MIN
+    elif kind == b"i" and combiner in (ADD, SUB, MUL):
+        kind = b"u"
+    elif kind == b"c" and combiner in (ADD, SUB):
+        kind, itemsize = b"f", itemsize // 2
+    elif kind == b"c" and combiner in (MIN, MAX):
+        return missing
+    return Loop(function_for(kind, itemsize), combiner, itemsize)

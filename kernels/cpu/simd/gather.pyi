@@ -1,0 +1,17 @@
+from collections.abc import Callable
+
+from tfthaw.kernels.cpu.kernel import Kernel
+from tfthaw.kernels.dtypes import Array
+
+class GatherKernel(Kernel):
+    def __init__(
+        self,
+        batches: int,
+        planes: int,
+        bounds: tuple[int, ...],
+        row_bytes: int,
+        count: int,
+        is_int64: bool,
+        zeroes_bad_rows: bool,
+        explain: Callable[[Array], None],
+    ) -> None: ...

@@ -1,0 +1,135 @@
+"""Gather: copies rows out of an array seen as [batches, planes, rows, row_bytes]."""
+
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memcpy, memset
+
+from tfthaw.kernels.cpu.kernel cimport BAD_VALUE, OK, Kernel, Status
+from tfthaw.kernels.cpu.pool cimport parallel_for, thread_count
+from tfthaw.kernels.cpu.simd.index_blocks cimport (
+    BLOCK,
+    CACHED_BYTES,
+    MAX_DEPTH,
+    Indices,
+    describe,
+    prefetch_distance,
+    prefetch_row,
+    row_numbers,
+)
+
+cdef extern from "specialise.h":
+    pass
+
+cdef enum:
+    TASK_BYTES = 131072
+    ROW_OVERHEAD_BYTES = 16  # the cost of a row beyond its own bytes
+
+cdef struct Job:
+    Indices indices  # `count` is that of one batch
+    Py_ssize_t planes  # in one batch
+    Py_ssize_t row_bytes
+    Py_ssize_t out_rows
+    Py_ssize_t task_rows
+    Py_ssize_t distance  # how many rows ahead to prefetch
+    bint zeroes_bad_rows
+    bint failed
+    char* params
+    char* out
+
+
+cdef inline void copy_rows(
+    Job* job, char* out, char* plane, int64_t* rows, Py_ssize_t count, Py_ssize_t row_bytes
+) noexcept nogil:
+    cdef uint64_t bound = job.indices.rows
+    cdef Py_ssize_t distance = job.distance, last_prefetch = count - distance if distance else 0, j
+    for j in range(min(distance, count)):
+        prefetch_row(plane + rows[j] * row_bytes, row_bytes)
+    for j in range(count):
+        if j < last_prefetch:  # prefetching a bad address is harmless
+            prefetch_row(plane + rows[j + distance] * row_bytes, row_bytes)
+        if <uint64_t>rows[j] < bound:
+            memcpy(out + j * row_bytes, plane + rows[j] * row_bytes, row_bytes)
+        else:
+            memset(out + j * row_bytes, 0, row_bytes)
+            job.failed = not job.zeroes_bad_rows
+
+
+cdef inline void copy_rows_of(Job* job, char* out, char* plane, int64_t* rows, Py_ssize_t count) noexcept nogil:
+    """Makes the common sizes constants, for which a copy is a few moves and no call."""
+    if job.row_bytes == 1:
+        copy_rows(job, out, plane, rows, count, 1)
+    elif job.row_bytes == 2:
+        copy_rows(job, out, plane, rows, count, 2)
+    elif job.row_bytes == 4:
+        copy_rows(job, out, plane, rows, count, 4)
+    elif job.row_bytes == 8:
+        copy_rows(job, out, plane, rows, count, 8)
+    elif job.row_bytes == 12:
+        copy_rows(job, out, plane, rows, count, 12)
+    elif job.row_bytes == 16:
+        copy_rows(job, out, plane, rows, count, 16)
+    elif job.row_bytes == 24:
+        copy_rows(job, out, plane, rows, count, 24)
+    elif job.row_bytes == 32:
+        copy_rows(job, out, plane, rows, count, 32)
+    elif job.row_bytes == 64:
+        copy_rows(job, out, plane, rows, count, 64)
+    elif job.row_bytes == 128:
+        copy_rows(job, out, plane, rows, count, 128)
+    else:
+        copy_rows(job, out, plane, rows, count, job.row_bytes)
+
+
+cdef void gather_task(void* context, Py_ssize_t task, int worker) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef int64_t buffer[BLOCK]
+    cdef int64_t* rows = NULL
+    cdef Py_ssize_t done = task * job.task_rows, stop = min(done + job.task_rows, job.out_rows)
+    cdef Py_ssize_t plane = done // job.indices.count, position = done % job.indices.count
+    cdef Py_ssize_t batch = plane // job.planes, listed = -1, first, count
+    while done < stop:
+        count = min(<Py_ssize_t>BLOCK, job.indices.count - position, stop - done)
+        first = batch * job.indices.count + position
+        if first != listed:  # the planes of a batch share their indices
+            rows = row_numbers(&job.indices, first, count, buffer)
+            listed = first
+        copy_rows_of(
+            job, job.out + done * job.row_bytes, job.params + plane * job.indices.rows * job.row_bytes, rows, count
+        )
+        done += count
+        position += count
+        if position == job.indices.count:
+            position = 0
+            plane += 1
+            batch += plane == (batch + 1) * job.planes
+
+
+cdef class GatherKernel(Kernel):
+    """Operands: params, indices and the result."""
+
+    cdef Job job
+    cdef object explain
+
+    def __init__(
+        self, Py_ssize_t batches, Py_ssize_t planes, tuple bounds, Py_ssize_t row_bytes, Py_ssize_t count,
+        bint is_int64, bint zeroes_bad_rows, explain,
+    ):
+        cdef Py_ssize_t sizes[MAX_DEPTH]
+        cdef int k
+        for k in range(len(bounds)):
+            sizes[k] = bounds[k]
+        describe(&self.job.indices, is_int64, count, sizes, len(bounds))
+        self.job.planes, self.job.row_bytes, self.job.zeroes_bad_rows = planes, row_bytes, zeroes_bad_rows
+        self.job.out_rows = batches * planes * count if row_bytes else 0
+        self.job.task_rows = 1 + TASK_BYTES // (row_bytes + ROW_OVERHEAD_BYTES)
+        self.job.distance = prefetch_distance(row_bytes) if self.job.indices.rows * row_bytes > CACHED_BYTES else 0
+        self.explain = explain
+
+    cdef Status run(self, char** operands) noexcept nogil:
+        cdef Job job = self.job
+        cdef Py_ssize_t tasks = (job.out_rows + job.task_rows - 1) // job.task_rows
+        job.params, job.indices.data, job.out = operands[0], operands[1], operands[2]
+        parallel_for(gather_task, &job, tasks, thread_count() if tasks > 2 else 1)
+        return BAD_VALUE if job.failed else OK
+
+    def raise_fault(self, params, indices, out):
+        self.explain(indices)

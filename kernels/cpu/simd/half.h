@@ -1,0 +1,19 @@
+/* The processor's float16 conversions, where it has them. */
+#pragma once
+
+#if defined(__F16C__)
+#include <immintrin.h>
+#define HAS_F16C 1
+typedef __m256 eight_floats;
+#define f16c_widen(bits) _cvtsh_ss(bits)
+#define f16c_narrow(value) _cvtss_sh(value, _MM_FROUND_TO_NEAREST_INT)
+#define f16c_load(source) _mm256_cvtph_ps(_mm_loadu_si128((__m128i*)(source)))
+#define f16c_store(target, value) _mm_storeu_si128((__m128i*)(target), _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT))
+#else /* Placeholders, for branches that HAS_F16C removes. */
+#define HAS_F16C 0
+typedef float eight_floats;
+#define f16c_widen(bits) 0
+#define f16c_narrow(value) 0
+#define f16c_load(source) 0
+#define f16c_store(target, value) ((void)(value))
+#endif

@@ -1,0 +1,36 @@
+from collections.abc import Callable
+
+from tfthaw.kernels.cpu.kernel import Kernel
+from tfthaw.kernels.dtypes import Array, DType
+
+def try_scatter(
+    target: Array,
+    indices: Array,
+    updates: Array,
+    combiner: object,
+    axis: int,
+    vectors: bool,
+    out_of_range: str,
+    out: Array | None,
+) -> Array | None: ...
+
+class ScatterKernel(Kernel):
+    is_native: bool
+    def __init__(
+        self,
+        dtype: DType,
+        shape: tuple[int, ...],
+        axis: int,
+        depth: int,
+        count: int,
+        is_int64: bool,
+        *,
+        combiner: str,
+        out_of_range: str,
+        fills: bool,
+        layout: int,
+        table_rows: int,
+        gathers_int64: bool,
+        scaled: bool,
+        explain: Callable[..., None],
+    ) -> None: ...

@@ -1,0 +1,155 @@
+"""The two ways into the native scatter: one call on arrays, and a kernel bound to shapes."""
+
+cimport numpy as cnp
+
+from tfthaw.kernels.cpu.kernel cimport NO_MEMORY, OK, Kernel, Status
+from tfthaw.kernels.cpu.simd.combine cimport SCALED_ADD, Combiner, find_loop
+from tfthaw.kernels.cpu.simd.index_blocks cimport MAX_DEPTH, describe, product
+from tfthaw.kernels.cpu.simd.scatter_part cimport FULL, GATHERED, SCALAR, Job, Layout, Policy, target_bytes
+from tfthaw.kernels.cpu.simd.scatter_split cimport run_job
+
+import numpy as np
+
+from tfthaw.kernels.dtypes import is_bfloat16
+from tfthaw.kernels.indexing import COMBINERS, OUT_OF_RANGE
+
+cnp.import_array()
+
+cdef enum:
+    BRIEF_BYTES = 16384  # a job smaller than this ends sooner than the GIL can change hands
+
+cdef dict combiner_codes = {name: code for code, name in enumerate(COMBINERS)}
+cdef dict policy_codes = {name: code for code, name in enumerate(OUT_OF_RANGE)}
+
+
+cdef bint describe_arithmetic(Job* job, cnp.dtype dtype, Combiner combiner) except -1:
+    cdef char kind = dtype.kind
+    if cnp.PyTypeNum_ISUSERDEF(dtype.type_num):
+        kind = b"E" if is_bfloat16(dtype) else b"V"
+    job.itemsize, job.is_integer = dtype.itemsize, kind in b"iu"
+    job.loop = find_loop(kind, job.itemsize, combiner)
+    return job.loop.run != NULL
+
+
+cdef void describe_target(
+    Job* job, Py_ssize_t* shape, int rank, int axis, int depth, Py_ssize_t count, bint is_int64
+) noexcept:
+    job.planes = product(shape, axis)
+    job.row_bytes = product(shape + axis + depth, rank - axis - depth) * job.itemsize
+    describe(&job.indices, is_int64, count, shape + axis, depth)
+
+
+cdef bint is_plain(object array) noexcept:
+    return cnp.PyArray_CheckExact(array) and cnp.PyArray_ISCARRAY_RO(array)
+
+
+cdef bint overlap(cnp.ndarray first, cnp.ndarray second) noexcept:
+    return first.data < second.data + cnp.PyArray_NBYTES(second) and second.data < first.data + cnp.PyArray_NBYTES(first)
+
+
+cdef bint same_sizes(cnp.npy_intp* first, cnp.npy_intp* second, int count) noexcept:
+    cdef int k
+    for k in range(count):
+        if first[k] != second[k]:
+            return False
+    return True
+
+
+cdef bint updates_fit(cnp.ndarray target, cnp.ndarray indices, cnp.ndarray updates, int axis, int depth, int batch_rank):
+    cdef int row_rank = target.ndim - axis - depth
+    return cnp.PyArray_EquivArrTypes(target, updates) and (
+        updates.ndim == 0
+        or updates.ndim == axis + batch_rank + row_rank
+        and same_sizes(updates.shape, target.shape, axis)
+        and same_sizes(updates.shape + axis, indices.shape, batch_rank)
+        and same_sizes(updates.shape + axis + batch_rank, target.shape + axis + depth, row_rank)
+    )
+
+
+cdef bint out_fits(cnp.ndarray out, cnp.ndarray target, cnp.ndarray indices, cnp.ndarray updates):
+    return (
+        cnp.PyArray_ISWRITEABLE(out)
+        and cnp.PyArray_SAMESHAPE(out, target)
+        and cnp.PyArray_EquivArrTypes(out, target)
+        and (out.data == target.data or not overlap(out, target))
+        and not overlap(out, indices)
+        and not overlap(out, updates)
+    )
+
+
+def try_scatter(target, indices, updates, combiner, axis, bint vectors, out_of_range, out):
+    """Scatter if everything is valid and the arrays are usable as they are; otherwise do nothing and return None."""
+    if not (is_plain(target) and is_plain(indices) and is_plain(updates) and (out is None or is_plain(out))):
+        return None
+    if type(combiner) is not str or type(out_of_range) is not str or type(axis) is not int:
+        return None
+    combiner_code, policy_code = combiner_codes.get(combiner), policy_codes.get(out_of_range)
+    cdef cnp.ndarray start = target, picks = indices, values = updates, result = out
+    cdef int rank = start.ndim, batch_rank = picks.ndim - vectors
+    if combiner_code is None or policy_code is None or batch_rank < 0 or not -rank <= axis < rank:
+        return None
+    cdef int first_axis = axis + rank if axis < 0 else axis
+    cdef Py_ssize_t depth = picks.shape[batch_rank] if vectors else 1, index_bytes = cnp.PyArray_ITEMSIZE(picks)
+    if depth > rank - first_axis or not cnp.PyArray_ISSIGNED(picks) or index_bytes < 4:
+        return None
+    if not updates_fit(start, picks, values, first_axis, depth, batch_rank):
+        return None
+    if out is not None and not out_fits(result, start, picks, values):
+        return None
+
+    cdef Job job
+    if not describe_arithmetic(&job, start.descr, combiner_code):
+        return None
+    cdef Py_ssize_t count = product(<Py_ssize_t*>picks.shape, batch_rank)
+    describe_target(&job, <Py_ssize_t*>start.shape, rank, first_axis, depth, count, index_bytes == 8)
+    if not target_bytes(&job):
+        return None
+    if out is None:
+        result = np.empty_like(start, order="C")
+    job.policy, job.layout, job.fills = policy_code, FULL if values.ndim else SCALAR, False
+    job.start, job.indices.data, job.updates, job.out = start.data, picks.data, values.data, result.data
+
+    cdef Status status
+    if job.planes * count * job.row_bytes + (job.start != job.out) * target_bytes(&job) < BRIEF_BYTES:
+        status = run_job(&job)
+    else:
+        with nogil:
+            status = run_job(&job)
+    if status == NO_MEMORY:
+        raise MemoryError
+    return result if status == OK else None
+
+
+cdef class ScatterKernel(Kernel):
+    """Operands: target, indices, updates, gather indices and scales if there are any, and the result."""
+
+    cdef Job job
+    cdef readonly bint is_native
+    cdef object explain
+
+    def __init__(
+        self, cnp.dtype dtype, tuple shape, int axis, int depth, Py_ssize_t count, bint is_int64, *, str combiner,
+        str out_of_range, bint fills, int layout, Py_ssize_t table_rows, bint gathers_int64, bint scaled, explain,
+    ):
+        cdef Py_ssize_t sizes[MAX_DEPTH]
+        cdef int k
+        for k in range(len(shape)):
+            sizes[k] = shape[k]
+        self.is_native = describe_arithmetic(&self.job, dtype, SCALED_ADD if scaled else combiner_codes[combiner])
+        describe_target(&self.job, sizes, len(shape), axis, depth, count, is_int64)
+        describe(&self.job.gather_indices, gathers_int64, count, &table_rows, 1)
+        self.job.policy, self.job.layout, self.job.fills = <Policy>policy_codes[out_of_range], <Layout>layout, fills
+        self.overwrites = () if fills else (0,)
+        self.explain = explain
+
+    cdef Status run(self, char** operands) noexcept nogil:
+        cdef Job job = self.job
+        cdef int gathers = job.layout == GATHERED, scales = job.loop.combiner == SCALED_ADD
+        job.start, job.indices.data, job.updates = operands[0], operands[1], operands[2]
+        job.gather_indices.data = operands[3]
+        job.scales = operands[3 + gathers]
+        job.out = operands[3 + gathers + scales]
+        return run_job(&job)
+
+    def raise_fault(self, *operands):
+        self.explain(*operands)
