@@ -89,7 +89,7 @@ def assert_at_every_thread_count(wanted, target, indices, updates, **options):
 @pytest.mark.parametrize(("name", "combiner"), CASES)
 def test_every_dtype_combiner_and_width(name, combiner):
     rng = np.random.default_rng(0)
-    for rows, width in [(3, 1), (70000, 1), *[(40, width) for width in (1, 2, 3, 4, 5, 8, 16, 32, 64, 77)]]:
+    for rows, width in [(3, 1), (70000, 1), *[(40, width) for width in (1, 2, 3, 4, 5, 8, 16, 32, 64, 127)]]:
         target, updates = draw(rng, (rows, width), name), draw(rng, (70, width), name)
         indices = rng.integers(0, rows, 70, rng.choice(["int32", "int64"]))
         assert_same_bits(
@@ -105,6 +105,9 @@ def test_every_dtype_combiner_and_width(name, combiner):
     [
         (100, 1, 90000, "int32", "add"),
         (100, 1, 90000, "float32", "add"),
+        (50, 2, 30000, "float64", "add"),
+        (50, 4, 30000, "float32", "add"),
+        (50, 8, 30000, "float32", "add"),
         (100, 3, 60000, "float32", "max"),
         (600000, 1, 90000, "float32", "add"),
         (30000, 3, 40000, "float64", "sub"),
@@ -353,7 +356,7 @@ def test_bound_kernels(rows, width, count, spread, layout, scaled, start):
 
 @pytest.mark.parametrize("instruction_set", instruction_sets()[:-1])
 def test_narrower_instruction_sets(instruction_set):
-    selection = "(float or int32) and (dtype_combiner or special) or half_value or many_tuples"
+    selection = "(float or int32) and (dtype_combiner or special) or half_value or many_tuples or (split and sorted)"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", selection]
     done = subprocess.run(command, env=os.environ | {"TFTHAW_ISA": instruction_set}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-2000:]

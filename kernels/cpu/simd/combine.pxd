@@ -29,6 +29,7 @@ cdef struct Batch:
     Py_ssize_t distance  # how many updates ahead to prefetch
     bint prefetch_target
     bint prefetch_updates
+    bint has_long_runs  # of equal rows; set only if the rows are checked and whole, and sources[j] is j
 
 # Returns false on meeting an unchecked row that is out of range.
 ctypedef bint (*batch_function)(Batch* batch) noexcept nogil

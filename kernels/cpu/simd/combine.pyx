@@ -5,8 +5,11 @@ from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, u
 
 from tfthaw.kernels.cpu.simd.index_blocks cimport prefetch, prefetch_row
 
-cdef extern from "specialise.h":
-    pass
+cdef extern from "vector.h":
+    const Py_ssize_t VECTOR_BYTES
+
+cdef extern from "lanes.h" nogil:
+    void each_lane(...)
 
 cdef extern from "half.h" nogil:
     const bint HAS_F16C
@@ -18,7 +21,7 @@ cdef extern from "half.h" nogil:
 
 cdef enum:
     ANY_WIDTH = 0
-    UNROLLED_WIDTH = 16  # the compiler unrolls fixed loops up to this length before it looks for vectors
+    MAX_HELD_WIDTH = 8
     STREAM_AHEAD = 256  # elements
     FLOAT16_INFINITY = 0x7C00
     BFLOAT16_INFINITY = 0x7F80
@@ -173,7 +176,9 @@ cdef inline void combine(number* stored, number* update, Combiner combiner) noex
         combine_complex(&stored.real, &update.real, combiner)
     elif number is float16:
         if combiner <= DIV:
-            stored.bits = narrow_float16(combine_reals(widen_float16(stored.bits), widen_float16(update.bits), combiner))
+            stored.bits = narrow_float16(
+                combine_reals(widen_float16(stored.bits), widen_float16(update.bits), combiner)
+            )
         else:
             stored.bits = extreme_half(stored.bits, update.bits, FLOAT16_INFINITY, combiner)
     elif number is bfloat16:
@@ -206,28 +211,51 @@ cdef inline void combine_eight(float16* stored, float16* update, Combiner combin
     f16c_store(stored, a + b if combiner == ADD else a - b if combiner == SUB else a * b if combiner == MUL else a / b)
 
 
-cdef inline void combine_row(
-    number* stored, number* update, number* scale, Py_ssize_t width, bint is_unrolled, Combiner combiner
-) noexcept nogil:
-    cdef number loaded[UNROLLED_WIDTH]
-    cdef number factor
-    cdef Py_ssize_t k, done = 0
-    if is_unrolled:  # loading before any store tells the compiler that the rows do not overlap
-        for k in range(width):
-            loaded[k] = update[k]
-        update = loaded
+cdef inline void combine_scaled(number* stored, number* update, number* scale, Combiner combiner) noexcept nogil:
     if number in real:
         if combiner == SCALED_ADD:
-            factor = scale[0]
-            for k in range(width):
-                stored[k] += update[k] * factor
+            stored[0] += update[0] * scale[0]
             return
-    elif number is float16:
-        while HAS_F16C and combiner <= DIV and done + 8 <= width:
-            combine_eight(stored + done, update + done, combiner)
-            done += 8
-    for k in range(done, width):
-        combine(stored + k, update + k, combiner)
+    combine(stored, update, combiner)
+
+
+cdef inline Py_ssize_t combine_bytes(
+    number* stored, number* update, number* scale, Py_ssize_t size, Combiner combiner
+) noexcept nogil:
+    cdef Py_ssize_t count = size // sizeof(number)
+    each_lane(combine_scaled[number], stored, update, count, scale, combiner)
+    return count
+
+
+cdef inline void combine_row(
+    number* stored, number* update, number* scale, Py_ssize_t width, Combiner combiner
+) noexcept nogil:
+    """Whole vectors first, then ever smaller pieces."""
+    cdef number factor
+    cdef Py_ssize_t done = 0, size = width * sizeof(number), k
+    if combiner == SCALED_ADD:
+        factor = scale[0]
+    if number is float16:
+        if combiner <= DIV:
+            while HAS_F16C and done + 8 <= width:
+                combine_eight(stored + done, update + done, combiner)
+                done += 8
+            for k in range(done, width):
+                combine(stored + k, update + k, combiner)
+            return
+    for k in range(<size_t>size // VECTOR_BYTES):
+        done += combine_bytes(stored + done, update + done, &factor, VECTOR_BYTES, combiner)
+    if size & (VECTOR_BYTES - 1) == 0:
+        return
+    if VECTOR_BYTES > 32 and size & 32:
+        done += combine_bytes(stored + done, update + done, &factor, 32, combiner)
+    if VECTOR_BYTES > 16 and size & 16:
+        done += combine_bytes(stored + done, update + done, &factor, 16, combiner)
+    if size & 8:
+        done += combine_bytes(stored + done, update + done, &factor, 8, combiner)
+    if size & 4:
+        done += combine_bytes(stored + done, update + done, &factor, 4, combiner)
+    combine_bytes(stored + done, update + done, &factor, size & 3, combiner)
 
 
 cdef inline void prefetch_update(Batch* batch, Py_ssize_t j, Py_ssize_t row_bytes) noexcept nogil:
@@ -250,7 +278,6 @@ cdef inline bint combine_rows(number* kind, Batch* shared, Py_ssize_t fixed_widt
             <number*>(batch.updates + batch.sources[j] * batch.update_stride),
             <number*>batch.scales + batch.positions[j] if combiner == SCALED_ADD else kind,
             width,
-            1 < fixed_width <= UNROLLED_WIDTH,
             combiner,
         )
     return True
@@ -280,6 +307,27 @@ cdef inline bint combine_elements(number* target, Batch* batch, int unroll, Comb
     return True
 
 
+cdef inline bint add_runs(real* target, Batch* shared, Py_ssize_t width) noexcept nogil:
+    """Keeps a sum in registers for as long as its row repeats; through memory, each addition would wait for the last."""
+    cdef Batch batch = shared[0]
+    cdef real held[MAX_HELD_WIDTH]
+    cdef real* update
+    cdef Py_ssize_t j = 0, k
+    cdef int64_t row
+    while j < batch.count:
+        row = batch.rows[j]
+        for k in range(width):
+            held[k] = target[row * width + k]
+        while j < batch.count and batch.rows[j] == row:
+            update = <real*>(batch.updates + j * batch.update_stride)
+            prefetch(update + STREAM_AHEAD * width)
+            each_lane(combine[real], held, update, width, ADD)
+            j += 1
+        for k in range(width):
+            target[row * width + k] = held[k]
+    return True
+
+
 cdef inline bint plain_loops(number* target, Batch* batch, Combiner combiner) noexcept nogil:
     if batch.sources == NULL:
         return combine_elements(target, batch, 0, combiner)
@@ -290,6 +338,16 @@ cdef inline bint plain_loops(number* target, Batch* batch, Combiner combiner) no
 
 cdef inline bint tuned_loops(number* target, Batch* batch, Combiner combiner) noexcept nogil:
     cdef Py_ssize_t width = batch.row_bytes // sizeof(number)
+    if number in real:
+        if combiner == ADD and batch.has_long_runs:
+            if width == 1:
+                return add_runs(target, batch, 1)
+            if width == 2:
+                return add_runs(target, batch, 2)
+            if width == 4:
+                return add_runs(target, batch, 4)
+            if width == 8:
+                return add_runs(target, batch, 8)
     if batch.sources == NULL and combiner != SCALED_ADD:
         return combine_elements(target, batch, 8, combiner)
     if width == 1:
@@ -298,17 +356,16 @@ cdef inline bint tuned_loops(number* target, Batch* batch, Combiner combiner) no
         return combine_rows(target, batch, 2, combiner)
     if width == 3:
         return combine_rows(target, batch, 3, combiner)
+    if width == 4:
+        return combine_rows(target, batch, 4, combiner)
+    if width == 8:
+        return combine_rows(target, batch, 8, combiner)
+    if width == 16:
+        return combine_rows(target, batch, 16, combiner)
     if width == 32:
         return combine_rows(target, batch, 32, combiner)
     if width == 64:
         return combine_rows(target, batch, 64, combiner)
-    if combiner not in (MIN, MAX):  # the compiler makes vectors of a choice only while it is still in a loop
-        if width == 4:
-            return combine_rows(target, batch, 4, combiner)
-        if width == 8:
-            return combine_rows(target, batch, 8, combiner)
-        if width == 16:
-            return combine_rows(target, batch, 16, combiner)
     return combine_rows(target, batch, ANY_WIDTH, combiner)
 
 

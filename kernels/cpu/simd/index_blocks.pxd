@@ -40,8 +40,8 @@ cdef int survey(Indices* indices, int threads) noexcept nogil
 
 
 cdef inline void prefetch_row(char* row, Py_ssize_t size) noexcept nogil:
-    cdef Py_ssize_t offset = 0
-    while offset < size and offset < PREFETCH_ROW_BYTES:
+    cdef Py_ssize_t offset = 0, end = min(size, <Py_ssize_t>PREFETCH_ROW_BYTES)
+    while offset < end:
         prefetch(row + offset)
         offset += CACHE_LINE
     if size > 8:  # a row may end in one more line than its size needs

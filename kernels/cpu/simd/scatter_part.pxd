@@ -40,6 +40,7 @@ cdef struct Part:
     Span columns  # in bytes
     Span positions  # among the indices
     bint filters  # whether some of those indices may name other rows
+    bint is_sorted  # whether they are known to be sorted and in range
 
 cdef Py_ssize_t target_bytes(Job* job) noexcept nogil
 

@@ -9,6 +9,7 @@ from tfthaw.kernels.cpu.simd.index_blocks cimport BLOCK, CACHE_LINE, CACHED_BYTE
 cdef enum:
     PATTERN_BYTES = 4096  # a scalar is repeated to this length, and used as a row
     PREFETCH_UPDATE_BYTES = 32  # narrower updates share lines, and arrive as one stream
+    LONG_RUN = 24  # equal indices in a row, on average; with fewer, mispredicting the end of a run costs too much
 
 cdef struct Lists:
     int64_t rows[BLOCK]
@@ -100,6 +101,13 @@ cdef void list_block(Job* job, Part* part, Py_ssize_t start, Batch* batch, Lists
             batch.sources = lists.sources
     elif not part.filters and checks_as_it_goes(job):
         batch.sources = NULL
+    batch.has_long_runs = (
+        part.is_sorted
+        and job.layout != GATHERED
+        and job.planes == 1
+        and batch.row_bytes == job.row_bytes
+        and (batch.rows[count - 1] - batch.rows[0]) * LONG_RUN < count
+    )
     if job.loop.combiner == SCALED_ADD:
         batch.scales = job.scales + start * job.itemsize
 

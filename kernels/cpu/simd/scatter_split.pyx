@@ -113,7 +113,7 @@ cdef bint suits_one_pass(Job* job, int threads) noexcept nogil:
     """Whether to work on a copy of the target and check indices on the way, as reading them twice would cost more."""
     if job.policy != ERROR or not checks_as_it_goes(job) or not is_small_and_busy(job, 1):
         return False
-    return threads == 1 or can_merge_tables(job, threads) or job.planes == 1 and looks_unsorted(&job.indices)
+    return can_merge_tables(job, threads) or (threads == 1 or job.planes == 1) and looks_unsorted(&job.indices)
 
 
 cdef bint looks_unsorted(Indices* indices) noexcept nogil:
@@ -180,15 +180,15 @@ cdef Span share(Py_ssize_t size, Py_ssize_t task, Py_ssize_t tasks, Py_ssize_t u
 
 
 cdef Part whole(Job* job) noexcept nogil:
-    return Part(
-        Span(0, job.planes), Span(0, job.indices.rows), Span(0, job.row_bytes), Span(0, job.indices.count), False
-    )
+    cdef Span rows = Span(0, job.indices.rows), positions = Span(0, job.indices.count)
+    return Part(Span(0, job.planes), rows, Span(0, job.row_bytes), positions, False, False)
 
 
 cdef Part part_of(Split* split, Py_ssize_t task) noexcept nogil:
     cdef Job* job = split.job
     cdef Part part = whole(job)
     part.filters = split.strategy == ROWS or split.findings & (NEGATIVE | TOO_LARGE) != 0
+    part.is_sorted = not split.findings
     if split.strategy == PRIVATE:
         part.positions = share(job.indices.count, task, split.tasks, 1)
     elif split.strategy == PLANES:
