@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tfthaw.errors import LimitError
 
 MAX_NESTING = 64  # of calls, branches and loops
+MAX_LOOP_NESTING = 8  # lower, since typing a loop takes a few passes over its body
 MAX_RANK = 32
 MAX_TENSOR_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 

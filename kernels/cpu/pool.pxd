@@ -13,3 +13,6 @@ cdef void parallel_for(task_function function, void* context, Py_ssize_t tasks, 
 
 # Memory of the calling thread, aligned to 64 bytes and valid until it asks again; NULL if there is none to be had.
 cdef char* scratch(size_t size) noexcept nogil
+
+# A monotonic clock.
+cdef long long nanoseconds() noexcept nogil

@@ -1,0 +1,103 @@
+"""Runs nodes whose shapes only a run can tell."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from tfthaw.executor.caches import BoundedCache
+from tfthaw.executor.plan import Plan
+from tfthaw.graph import builder
+from tfthaw.graph.ir import MAX_PARTIAL_SIZE, Graph, Node, NotStaticError, Value
+from tfthaw.graph.ops.control import DEFERRED
+from tfthaw.graph.types import TensorType
+
+SHAPES_KEPT = 64
+
+
+def _key(operands: Sequence[Any], constants: Collection[int]) -> tuple[Any, ...]:
+    shapes = [getattr(operand, "shape", None) for operand in operands]
+    return *shapes, *[operands[k].tobytes() for k in constants]
+
+
+def _as_seen(node: Node, operands: Sequence[Any], constants: Collection[int]) -> list[Value]:
+    """The node's inputs with the shapes of these operands, and some with their contents too."""
+    values = []
+    for position, (value, operand) in enumerate(zip(node.inputs, operands, strict=True)):
+        if value.is_literal:
+            values.append(value)
+        elif not isinstance(value.type, TensorType):
+            values.append(Value(value.type))
+        elif position in constants:
+            values.append(builder.constant(operand.copy()))
+        else:
+            values.append(Value(TensorType(value.dtype, operand.shape)))
+    return values
+
+
+def _size_operands(node: Node) -> list[int]:
+    return [k for k in node.op.sizes if k < len(node.inputs) and node.inputs[k].const is None]
+
+
+def is_static(node: Node) -> bool:
+    """Whether the op's rule has seen all that it checks."""
+    known = all(value.size is not None or not isinstance(value.type, TensorType) for value in node.inputs)
+    return known and not _size_operands(node)
+
+
+def checked(node: Node, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, after the op's rule has passed the shapes that it is given."""
+    sizes = _size_operands(node)
+    passed: BoundedCache[tuple[Any, ...], None] = BoundedCache(SHAPES_KEPT)
+
+    def call(*operands: Any) -> Any:
+        key = _key(operands, sizes)
+        if key not in passed:
+            builder.infer(node.op, _as_seen(node, operands, sizes), node.attrs)
+            passed.keep(key, None)
+        return function(*operands)
+
+    return call
+
+
+class Specialised:
+    """Builds and plans a node anew for the shapes that it is given."""
+
+    def __init__(self, node: Node, plan_graph: Callable[[Graph], Plan]) -> None:
+        self.node = node
+        self.plan_graph = plan_graph
+        self.plans: BoundedCache[tuple[Any, ...], Plan] = BoundedCache(SHAPES_KEPT)
+        self.tensors = [k for k, v in enumerate(node.inputs) if isinstance(v.type, TensorType) and v.const is None]
+        self.constants = _size_operands(node)  # grows to what a deferred node turns out to need
+
+    def __call__(self, *operands: Any) -> list[Any]:
+        # First shapes alone, then the operands that look like sizes or axes, then all that are small, then all.
+        small = [k for k in self.tensors if operands[k].size <= MAX_PARTIAL_SIZE]
+        wider = [[k for k in small if operands[k].dtype.kind in "iub"], small, self.tensors]
+        constants = self.constants
+        while True:
+            try:
+                plan = self._plan(operands, constants)
+                break
+            except NotStaticError:
+                if not wider:
+                    raise
+                constants = sorted({*constants, *wider.pop(0)})
+        self.constants = constants
+        return plan.run(operands)
+
+    def _plan(self, operands: Sequence[Any], constants: list[int]) -> Plan:
+        # The bytes of an object array are addresses, and large operands rarely come twice.
+        cacheable = all(operands[k].size <= MAX_PARTIAL_SIZE and operands[k].dtype != object for k in constants)
+        key = (tuple(constants), *_key(operands, constants)) if cacheable else ()
+        if plan := self.plans.get(key):
+            return plan
+        values = _as_seen(self.node, operands, constants)
+
+        def build(*inputs: Value) -> Sequence[Value]:
+            chosen = [value if value.is_literal else given for value, given in zip(values, inputs, strict=True)]
+            builder.current().origin = self.node.origin
+            if self.node.op is DEFERRED:
+                return self.node.attrs["build"](*chosen)
+            return builder.emit(self.node.op, chosen, self.node.attrs)
+
+        plan = self.plan_graph(builder.trace(build, [value.type for value in values]))
+        return self.plans.keep(key, plan) if cacheable else plan

@@ -1,0 +1,54 @@
+"""A graph that is ready to run: optimised once, and planned once for each set of input shapes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tfthaw.executor.caches import BoundedCache
+from tfthaw.executor.optimiser import optimise
+from tfthaw.executor.plan import Plan
+from tfthaw.executor.planner import Setting, plan_graph
+from tfthaw.graph.ir import Graph
+from tfthaw.graph.passes.freezing import freeze_variables, written_resources
+from tfthaw.graph.rewriter import Rewriter
+from tfthaw.graph.types import Resource, TensorType
+from tfthaw.kernels.dtypes import Array
+from tfthaw.kernels.state import Cell
+
+PLANS_KEPT = 32
+
+
+class Program:
+    """Variables that the graph only reads are taken as constants, except for those in `volatile`."""
+
+    def __init__(self, graph: Graph, setting: Setting, volatile: frozenset[Cell] = frozenset()) -> None:
+        self.source = graph
+        self.setting = replace(setting, weights={})
+        self.volatile = volatile
+        self.writes = bool(written_resources(graph))
+        self.versions: dict[Cell, int] = {}
+        self.graph = optimise(freeze_variables(graph, self._freeze)) if setting.compiled else graph
+        self.plans: BoundedCache[tuple[tuple[int, ...], ...], Plan] = BoundedCache(PLANS_KEPT)
+
+    def _freeze(self, resource: Resource) -> Array | None:
+        cell = self.setting.resources[resource]
+        if cell in self.volatile or not cell.is_initialised:
+            return None
+        self.versions[cell] = cell.version  # before the read, so that a change in between is noticed
+        return cell.read()
+
+    def current(self) -> "Program":
+        """This program or, if a variable that it froze has changed, one that reads that variable in each run."""
+        changed = [cell for cell, version in self.versions.items() if cell.version != version]
+        return Program(self.source, self.setting, self.volatile.union(changed)) if changed else self
+
+    def plan(self, shapes: tuple[tuple[int, ...], ...]) -> Plan:
+        if plan := self.plans.get(shapes):
+            return plan
+        graph = self.graph
+        types = [TensorType(value.dtype, shape) for value, shape in zip(graph.inputs, shapes, strict=True)]
+        if types != [value.type for value in graph.inputs]:
+            graph = Rewriter().apply(graph, types)
+        return self.plans.keep(shapes, plan_graph(graph, self.setting))
+
+    def run(self, arrays: Sequence[Array], timeout: float | None = None) -> list[Array]:
+        return self.plan(tuple([array.shape for array in arrays])).run(arrays, timeout)

@@ -1,0 +1,28 @@
+"""The variables, tables and generators of one model."""
+
+from typing import Any
+
+from tfthaw.graph.types import Resource
+
+
+class Resources:
+    """Each is made when a graph first names it, and is the same object from then on: plans hold on to it."""
+
+    def __init__(self) -> None:
+        self._objects: dict[Resource, Any] = {}
+        self._loaded: dict[Resource, Any] = {}
+
+    def __getitem__(self, resource: Resource) -> Any:
+        if resource not in self._objects:
+            made = resource.create()
+            self._loaded.setdefault(resource, made.snapshot())
+            self._objects.setdefault(resource, made)
+        return self._objects[resource]
+
+    def snapshot(self) -> dict[Resource, Any]:
+        return {resource: each.snapshot() for resource, each in list(self._objects.items())}
+
+    def restore(self, snapshot: dict[Resource, Any]) -> None:
+        """What was made after the snapshot goes back to how it was made."""
+        for resource, state in (self._loaded | snapshot).items():
+            self[resource].restore(state)

@@ -1,0 +1,230 @@
+"""Makes nodes. Each is checked as it is made, and folded at once if its operands are constant."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from tfthaw.errors import Error, LimitError, ShapeError
+from tfthaw.graph.ir import CoreOp, Effect, Graph, Node, Origin, Value
+from tfthaw.graph.types import TensorType, Type
+from tfthaw.kernels import dtypes, limits
+from tfthaw.kernels.dtypes import Array, DType
+
+CORE_OPS: dict[str, CoreOp] = {}
+
+# Folding may make a constant of this many elements, or of as many as its operands have. Larger fills and
+# broadcasts stay nodes, which the executor need never materialise.
+FOLDED_SIZE = 4096
+
+# What NumPy raises for operands that it cannot work with.
+KERNEL_FAULTS = (ValueError, IndexError, ArithmeticError, TypeError)
+
+
+class Builder:
+    """Collects the nodes of one graph or region."""
+
+    def __init__(self, parent: "Builder | None") -> None:
+        self.nodes: list[Node] = []
+        self.origin: Origin = parent.origin if parent else Origin()
+        self.depth: int = parent.depth + 1 if parent else 0
+        if self.depth > limits.MAX_NESTING:
+            raise LimitError(f"branches and loops are nested more than {limits.MAX_NESTING} deep")
+
+    def finish(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
+        """Drop the nodes that nothing needs, and link the effects of the rest."""
+        needed = dict.fromkeys(outputs)
+        kept = []
+        for node in reversed(self.nodes):
+            if node.effect is Effect.WRITE or any(output in needed for output in node.outputs):
+                kept.append(node)
+                needed.update(dict.fromkeys(node.inputs + node.captures))
+        kept.reverse()
+        _link_effects(kept)
+        own = {*inputs, *(output for node in kept for output in node.outputs)}
+        captures = tuple(value for value in needed if value not in own and not value.is_literal)
+        return Graph(tuple(inputs), kept, tuple(outputs), captures)
+
+
+def _link_effects(nodes: list[Node]) -> None:
+    write: tuple[Node, ...] = ()
+    reads: list[Node] = []
+    for node in nodes:
+        if node.effect is Effect.READ:
+            node.after = write
+            reads.append(node)
+        elif node.effect is Effect.WRITE:
+            node.after, write, reads = (*write, *reads), (node,), []
+
+
+_current: ContextVar[Builder | None] = ContextVar("builder", default=None)
+
+
+def current() -> Builder:
+    """The builder that new nodes go to. Outside any, they are held only by the values that they produce."""
+    return _current.get() or Builder(None)
+
+
+@contextmanager
+def building() -> Iterator[Builder]:
+    builder = Builder(_current.get())
+    token = _current.set(builder)
+    try:
+        yield builder
+    finally:
+        _current.reset(token)
+
+
+def trace(function: Callable[..., Sequence[Value]], types: Sequence[Type] = ()) -> Graph:
+    """The graph of what `function` builds from inputs of these types."""
+    inputs = [Value(type) for type in types]
+    with building() as builder:
+        return builder.finish(inputs, function(*inputs))
+
+
+def constant(value: Any, dtype: DType | None = None) -> Value:
+    """A constant, which takes over an array that it is given: the caller must not write to it again."""
+    if dtype is None and isinstance(value, list | tuple) and not value:
+        dtype = dtypes.INT64
+    array = np.asarray(value, dtypes.STRING if isinstance(value, bytes) else dtype)
+    if array.flags.writeable:
+        array = array.view()
+        array.flags.writeable = False
+    return Value(TensorType(array.dtype, array.shape), const=array)
+
+
+def as_value(operand: Any, dtype: DType | None = None) -> Value:
+    return operand if isinstance(operand, Value) else constant(operand, dtype)
+
+
+def add_node(
+    op: CoreOp,
+    inputs: Sequence[Value],
+    attrs: Mapping[str, Any],
+    types: Sequence[Type],
+    regions: Sequence[Graph] = (),
+    effect: Effect | None = None,
+) -> tuple[Value, ...]:
+    """Append a node whose types are already worked out."""
+    builder = current()
+    node = Node(op, tuple(inputs), attrs, builder.origin, op.effect if effect is None else effect)
+    node.outputs = tuple([Value(type, node) for type in types])
+    if regions:
+        node.regions = tuple(regions)
+        node.captures = tuple(dict.fromkeys(value for region in regions for value in region.captures))
+        node.effect = max(region.effect for region in regions)
+    builder.nodes.append(node)
+    return node.outputs
+
+
+def infer(op: CoreOp, inputs: Sequence[Value], attrs: Mapping[str, Any]) -> Sequence[Any]:
+    """Apply the op's rule, which gives the types of a new node, or values that already stand for it."""
+    results = op.infer(*inputs, **attrs)
+    results = results if op.multiple else (results,)
+    for result in results:
+        if isinstance(result, TensorType) and result.shape:
+            if any(size is not None and size < 0 for size in result.shape):
+                raise ShapeError(f"sizes cannot be negative: the result would be {result}")
+            limits.check_tensor_size([size or 0 for size in result.shape], result.dtype.itemsize)
+    return results
+
+
+def emit(op: CoreOp, inputs: Sequence[Value], attrs: Mapping[str, Any]) -> tuple[Value, ...]:
+    types = infer(op, inputs, attrs)
+    if types and isinstance(types[0], Value):
+        return tuple(types)
+    if op.effect is Effect.NONE and all(value.const is not None for value in inputs):
+        folded = _fold(op, inputs, attrs, types)
+        if folded is not None:
+            return folded
+    outputs = add_node(op, inputs, attrs, types)
+    if op.moves and inputs[0].dtype.kind == "i":
+        return _carry_elements(op, inputs, attrs, outputs)
+    return outputs
+
+
+def _evaluate(op: CoreOp, arrays: Sequence[Array], attrs: Mapping[str, Any]) -> Sequence[Any] | None:
+    """None if the op refuses the arrays: the node may never run, so its error waits until it does."""
+    if op.evaluate is None:
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            results = op.evaluate(*arrays, **attrs)
+    except (Error, *KERNEL_FAULTS):
+        return None
+    return results if op.multiple else (results,)
+
+
+def _fold(
+    op: CoreOp, inputs: Sequence[Value], attrs: Mapping[str, Any], types: Sequence[Type]
+) -> tuple[Value, ...] | None:
+    budget = max(FOLDED_SIZE, sum(value.array.size for value in inputs))
+    if not all(isinstance(type, TensorType) and (type.size or 0) <= budget for type in types):
+        return None
+    results = _evaluate(op, [value.array for value in inputs], attrs)
+    if results is None:
+        return None
+    return tuple(constant(result, type.dtype) for result, type in zip(results, types, strict=True))
+
+
+def _carry_elements(
+    op: CoreOp, inputs: Sequence[Value], attrs: Mapping[str, Any], outputs: tuple[Value, ...]
+) -> tuple[Value, ...]:
+    """Follow the known elements of shape vectors through an op that only moves them."""
+    assert op.moves is not None
+    moved = range(len(inputs))[op.moves]
+    arrays = [value.elements() if k in moved else value.const for k, value in enumerate(inputs)]
+    if any(array is None for array in arrays) or any(output.elements() is None for output in outputs):
+        return outputs
+    results = _evaluate(op, arrays, attrs)  # type: ignore[arg-type]
+    if results is None:
+        return outputs
+    return tuple(with_elements(output, result) for output, result in zip(outputs, results, strict=True))
+
+
+def with_elements(value: Value, elements: Any) -> Value:
+    """Note which elements of a new integer value are known. If all are, it is a constant."""
+    elements = np.asarray(elements, object)
+    if None not in elements.ravel().tolist():
+        return constant(elements.astype(dtypes.INT64), value.dtype)
+    value.partial = elements
+    return value
+
+
+def define(name: str, rule: Callable[..., Any], evaluate: Callable[..., Any] | None, **traits: Any) -> CoreOp:
+    assert name not in CORE_OPS, f"the core op {name} is defined twice"
+    CORE_OPS[name] = CoreOp(name, rule, evaluate, **traits)
+    return CORE_OPS[name]
+
+
+def _emitter(rule: Callable[..., Any], evaluate: Callable[..., Any] | None, **traits: Any) -> Callable[..., Any]:
+    op = define(rule.__name__.rstrip("_"), rule, evaluate, **traits)
+    defaults = rule.__kwdefaults__ or {}
+
+    @functools.wraps(rule)
+    def build(*operands: Any, **attrs: Any) -> Any:
+        outputs = emit(op, [as_value(operand) for operand in operands], defaults | attrs)
+        return outputs if op.multiple else outputs[0]
+
+    return build
+
+
+def core_op(
+    evaluate: Callable[..., Any] | None, **traits: Any
+) -> Callable[[Callable[..., Type | Value]], Callable[..., Value]]:
+    """Turn a type rule into the function that builds its op: operands by position, attributes by keyword.
+
+    The rule raises ShapeError, or returns the type of the result, or a value if no node is needed. `traits` are
+    the remaining fields of CoreOp.
+    """
+    return lambda rule: _emitter(rule, evaluate, **traits)
+
+
+def multiple_core_op(
+    evaluate: Callable[..., Any] | None, **traits: Any
+) -> Callable[[Callable[..., Sequence[Type | Value]]], Callable[..., tuple[Value, ...]]]:
+    """As core_op, for an op with no result or several."""
+    return lambda rule: _emitter(rule, evaluate, multiple=True, **traits)

@@ -1,0 +1,199 @@
+"""Branches, loops, assertions, and nodes that cannot be built until more is known."""
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any
+
+from tfthaw.errors import Error, InputError, LimitError, ShapeError
+from tfthaw.graph import builder
+from tfthaw.graph.builder import add_node, building, core_op, define, multiple_core_op
+from tfthaw.graph.ir import Effect, Graph, NotStaticError, Value
+from tfthaw.graph.types import TensorType, Type
+from tfthaw.kernels import dtypes, limits
+from tfthaw.kernels.dtypes import Array, DType
+
+
+def _typed_by_builder(*inputs: Value, **attrs: Any) -> Sequence[Type]:
+    raise AssertionError("this op is built by branch, loop or attempt")
+
+
+# The operand is a scalar that picks a region: false is 0 and true is 1; an integer out of range picks the last.
+IF = define("if", _typed_by_builder, None, multiple=True)
+# The operands are the initial state. Both regions, condition and body, take the state as their inputs.
+WHILE = define("while", _typed_by_builder, None, multiple=True)
+# `build` makes the real nodes, once the ranks, sizes or values that it needs are known: at the latest, in a run.
+DEFERRED = define("deferred", _typed_by_builder, None, multiple=True)
+
+
+def _raise(*, error: Error) -> tuple[()]:
+    raise type(error)(error.reason).at(error.node, error.op)
+
+
+@multiple_core_op(_raise, effect=Effect.WRITE)
+def fail(*, error: Error) -> list[Type]:
+    """Raise an error if the run gets here."""
+    return []
+
+
+def _check(condition: Array, *details: Array, message: str) -> tuple[()]:
+    if not condition.all():
+        shown = [detail.item() if detail.ndim == 0 else detail.ravel()[:6].tolist() for detail in details]
+        words = [item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in shown]
+        raise InputError(" ".join([message, *words]))
+    return ()
+
+
+@multiple_core_op(_check, effect=Effect.WRITE)
+def assert_(condition: Value, *details: Value, message: str) -> list[Type]:
+    if condition.dtype != dtypes.BOOL:
+        raise ShapeError(f"the condition must be bool, not {condition.type}")
+    return []
+
+
+def require(condition: Value | bool, message: str, *details: Value) -> None:
+    """Stop the run, with the message and then the details, unless every element of `condition` is true."""
+    condition = builder.as_value(condition)
+    if condition.const is None or not condition.const.all():
+        assert_(condition, *details, message=message)
+
+
+def _anything(*, type: Type) -> Any:
+    if not isinstance(type, TensorType):
+        return None
+    return dtypes.zeros(tuple(size or 0 for size in type.shape or ()), type.dtype)
+
+
+# What a branch yields for a result that only another branch has. Nothing looks at it.
+UNDEFINED = define("undefined", lambda *, type: type, _anything)
+
+
+@core_op(lambda x: x)
+def stop_gradient(x: Value) -> Type | Value:
+    return x if x.const is not None or not isinstance(x.type, TensorType) else x.type
+
+
+def attempt(
+    build: Callable[..., Sequence[Value]],
+    inputs: Sequence[Value],
+    result_dtypes: Sequence[DType],
+    effect: Effect = Effect.NONE,
+) -> Sequence[Value]:
+    """Call `build` now or, if it needs to know more about its inputs than is known, leave a node that will."""
+    nodes = builder.current().nodes
+    start = len(nodes)
+    try:
+        return build(*inputs)
+    except NotStaticError as error:
+        del nodes[start:]
+        if any(dtype in (dtypes.RESOURCE, dtypes.VARIANT) for dtype in result_dtypes):
+            raise
+        attrs = {"build": build, "reason": error.reason}
+        return add_node(DEFERRED, inputs, attrs, [TensorType(dtype) for dtype in result_dtypes], effect=effect)
+
+
+def _same(first: Value, second: Value) -> bool:
+    return first is second or (first.resource is not None and first.type == second.type)
+
+
+def _check_selector(value: Value, kinds: str) -> None:
+    if value.dtype.kind not in kinds or value.size not in (None, 1):
+        raise ShapeError(f"a predicate must be a single bool, and a branch index a single integer, not {value.type}")
+
+
+def branch(selector: Value, branches: Sequence[Callable[[], Sequence[Value | None]]]) -> Sequence[Value | None]:
+    """Run the branch that `selector` picks. A branch gives None for a result that is not used when it is taken.
+
+    A branch whose shapes do not fit fails only if it is taken: graphs do guard such code with a test of the shape.
+    """
+    _check_selector(selector, "bi")
+    if selector.const is not None:
+        index = int(selector.item())
+        return branches[index if 0 <= index < len(branches) else -1]()
+    builders, results, errors = [], [], []
+    for build in branches:
+        with building() as region:
+            builders.append(region)
+            try:
+                results.append(build())
+            except ShapeError as error:
+                region.nodes.clear()
+                fail(error=error)
+                errors.append(error)
+                results.append([])
+    if len(errors) == len(branches):
+        raise errors[0]
+    count = max(map(len, results))
+    columns = list(zip(*(result or [None] * count for result in results), strict=True))
+    inner = {output for region in builders for node in region.nodes for output in node.outputs}
+    merged: list[Value | None] = []
+    types: dict[int, Type] = {}
+    for position, column in enumerate(columns):
+        present = [value for value in column if value is not None]
+        merged.append(present[0] if present else None)
+        if present and (present[0] in inner or not all(_same(present[0], value) for value in present)):
+            types[position] = present[0].type
+            for value in present[1:]:
+                types[position] = types[position].join(value.type)
+    regions = []
+    for index, region in enumerate(builders):
+        with building() as tail:
+            tail.nodes = region.nodes
+            yielded = [columns[k][index] or stand_in(type) for k, type in types.items()]
+            regions.append(tail.finish((), yielded))
+    for position, output in zip(types, add_node(IF, [selector], {}, list(types.values()), regions), strict=True):
+        merged[position] = output
+    return merged
+
+
+def stand_in(type: Type) -> Value:
+    return add_node(UNDEFINED, (), {"type": type}, [type])[0]
+
+
+_loop_depth: ContextVar[int] = ContextVar("loop depth", default=0)
+
+
+def loop(
+    condition: Callable[..., Value], body: Callable[..., Sequence[Value]], initial: Sequence[Value]
+) -> Sequence[Value]:
+    """The state after `body` has replaced it for as long as `condition` holds.
+
+    The body is built again until the types of the state cover every iteration. State that the body passes on
+    unchanged is left out of the node, and used from outside.
+    """
+    if _loop_depth.get() >= limits.MAX_LOOP_NESTING:
+        raise LimitError(f"loops are nested more than {limits.MAX_LOOP_NESTING} deep")
+    token = _loop_depth.set(_loop_depth.get() + 1)
+    try:
+        types = {position: value.type for position, value in enumerate(initial)}
+
+        def state(carried: Sequence[Value]) -> list[Value]:
+            changing = dict(zip(types, carried, strict=True))
+            return [changing.get(position, value) for position, value in enumerate(initial)]
+
+        def step(*carried: Value) -> list[Value]:
+            following = body(*state(carried))
+            if len(following) != len(initial):
+                raise ShapeError(f"a loop with {len(initial)} values of state has a body that gives {len(following)}")
+            return [following[position] for position in types]
+
+        while True:
+            step_graph = _trace_body(step, list(types.values()))
+            pairs = zip(types.items(), step_graph.inputs, step_graph.outputs, strict=True)
+            wider = {k: type.join(after.type) for (k, type), before, after in pairs if not _same(before, after)}
+            if wider == types:
+                break
+            types = wider
+        test_graph = builder.trace(lambda *carried: [condition(*state(carried))], list(types.values()))
+    finally:
+        _loop_depth.reset(token)
+    _check_selector(test_graph.outputs[0], "b")
+    return state(add_node(WHILE, [initial[k] for k in types], {}, list(types.values()), [test_graph, step_graph]))
+
+
+def _trace_body(step: Callable[..., Sequence[Value]], types: Sequence[Type]) -> Graph:
+    """A body whose shapes do not fit fails only if it runs."""
+    try:
+        return builder.trace(step, types)
+    except ShapeError as error:
+        fault = error
+    return builder.trace(lambda *carried: (*fail(error=fault), *carried), types)

@@ -1,0 +1,67 @@
+"""Ops that work on each element alone, with NumPy's broadcasting."""
+
+from typing import Any
+
+import numpy as np
+
+from tfthaw.errors import ShapeError
+from tfthaw.graph.builder import as_value, core_op
+from tfthaw.graph.checks import common_dtype
+from tfthaw.graph.ir import Value
+from tfthaw.graph.types import TensorType, Type, broadcast_shapes
+from tfthaw.kernels import dtypes
+from tfthaw.kernels.cpu import elementwise as kernels
+from tfthaw.kernels.dtypes import DType
+
+
+@core_op(kernels.unary)
+def unary(x: Value, *, function: str) -> Type:
+    if function in kernels.UNARY_PREDICATES:
+        return TensorType(dtypes.BOOL, x.shape)
+    if function in kernels.UNARY_REAL_VALUED and dtypes.is_complex(x.dtype):
+        return TensorType(np.finfo(x.dtype).dtype, x.shape)
+    return x.type
+
+
+@core_op(kernels.binary)
+def binary(a: Value, b: Value, *, function: str) -> Type:
+    return TensorType(common_dtype(a, b), broadcast_shapes(a.shape, b.shape))
+
+
+@core_op(kernels.compare)
+def compare(a: Value, b: Value, *, function: str) -> Type:
+    common_dtype(a, b)
+    return TensorType(dtypes.BOOL, broadcast_shapes(a.shape, b.shape))
+
+
+@core_op(np.where)
+def select(condition: Value, if_true: Value, if_false: Value) -> Type:
+    if condition.dtype != dtypes.BOOL:
+        raise ShapeError(f"the condition must be bool, not {condition.type}")
+    shape = broadcast_shapes(condition.shape, if_true.shape, if_false.shape)
+    return TensorType(common_dtype(if_true, if_false), shape)
+
+
+def _alike(*operands: Any) -> list[Value]:
+    """Python numbers take the dtype of the values beside them."""
+    dtype = next((operand.dtype for operand in operands if isinstance(operand, Value)), None)
+    return [as_value(operand, dtype) for operand in operands]
+
+
+def apply(function: str, *operands: Any) -> Value:
+    """Any row of the unary, binary or comparison tables, by name."""
+    op = unary if function in kernels.UNARY else compare if function in kernels.COMPARE else binary
+    return op(*_alike(*operands), function=function)
+
+
+def where(condition: Value, if_true: Any, if_false: Any) -> Value:
+    return select(condition, *_alike(if_true, if_false))
+
+
+@core_op(kernels.cast, moves=slice(1))
+def cast(x: Value, *, dtype: DType) -> Type | Value:
+    if x.dtype == dtype:
+        return x
+    if dtypes.STRING in (x.dtype, dtype) or not isinstance(x.type, TensorType):
+        raise ShapeError(f"{x.type} cannot be cast to {dtypes.name_of(dtype)}")
+    return TensorType(dtype, x.shape)

@@ -1,0 +1,21 @@
+"""The core op for work that only the host can do, such as parsing and decoding."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tfthaw.graph.builder import multiple_core_op
+from tfthaw.graph.ir import Value
+from tfthaw.graph.types import Type
+from tfthaw.kernels.dtypes import Array
+
+
+def _call(*arrays: Array, function: Callable[..., Sequence[Any]], rule: Any, **options: Any) -> Sequence[Any]:
+    return function(*arrays, **options)
+
+
+@multiple_core_op(_call)
+def host(
+    *operands: Value, function: Callable[..., Sequence[Any]], rule: Callable[..., Sequence[Type]], **options: Any
+) -> Sequence[Type]:
+    """`function(*arrays, **options)`, which is pure and gives results of the types `rule(*operands)`."""
+    return rule(*operands)

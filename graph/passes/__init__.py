@@ -1,0 +1,1 @@
+"""Graph-to-graph passes that the executor and the exporter share."""

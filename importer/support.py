@@ -1,0 +1,53 @@
+"""Which TensorFlow ops can be run, and one error for all that a fetch needs and that cannot."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import tfthaw.importer.lowering  # noqa: F401  (fills the registry)
+from tfthaw.errors import UnsupportedError
+from tfthaw.importer.frames import ENTER_OPS, EXIT_OPS, MERGE_OPS, NEXT_OPS, SWITCH_OPS
+from tfthaw.importer.pruning import INPUT_OPS, called_functions, function_targets, prune
+from tfthaw.importer.registry import LOWERINGS, REFUSALS
+from tfthaw.importer.source import FunctionRef, SourceGraph, SourceNode, TensorName
+
+# These shape the graph, and are handled while it is scheduled.
+STRUCTURAL_OPS = ENTER_OPS | EXIT_OPS | MERGE_OPS | NEXT_OPS | SWITCH_OPS | INPUT_OPS | {"LoopCond"}
+_NODES_SHOWN = 5
+
+
+def supported_ops() -> set[str]:
+    return LOWERINGS.keys() | STRUCTURAL_OPS
+
+
+def with_functions(graph: SourceGraph, nodes: Iterable[SourceNode]) -> list[SourceNode]:
+    """The nodes, and those that run in the functions which they call."""
+    found, seen = list(nodes), set()
+    for node in found:
+        direct = node.definition is None and graph.has_function(node.op)
+        for reference in [FunctionRef(node.op, node.attrs)] if direct else called_functions(node):
+            if reference.name not in seen and graph.has_function(reference.name):
+                seen.add(reference.name)
+                function = graph.function(reference)
+                arguments = {TensorName(name, 0) for name in function.arguments}
+                found += prune(function.nodes, arguments, function.results, function_targets(function)).values()
+    return found
+
+
+def unsupported_ops(graph: SourceGraph, nodes: Iterable[SourceNode]) -> dict[str, list[str]]:
+    """Each op among the nodes that cannot be run, with the names of its nodes."""
+    missing = defaultdict(list)
+    for node in nodes:
+        if node.op not in LOWERINGS and node.op not in STRUCTURAL_OPS and not graph.has_function(node.op):
+            missing[node.op].append(node.name)
+    return dict(sorted(missing.items()))
+
+
+def check_supported(graph: SourceGraph, nodes: Iterable[SourceNode]) -> None:
+    lines = []
+    for op, names in unsupported_ops(graph, with_functions(graph, nodes)).items():
+        more = f" and {len(names) - _NODES_SHOWN} more" if len(names) > _NODES_SHOWN else ""
+        reason = f" ({REFUSALS[op]})" if op in REFUSALS else ""
+        lines.append(f"  {op}{reason}: {', '.join(names[:_NODES_SHOWN])}{more}")
+    if lines:
+        advice = "Feed the outputs of these nodes, or fetch tensors that do not need them."
+        raise UnsupportedError("\n".join(["the fetches need ops that tfthaw does not run:", *lines, advice]))

@@ -1,0 +1,70 @@
+"""What a model keeps between runs."""
+
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+
+from tfthaw.errors import StateError
+from tfthaw.kernels.dtypes import Array
+
+
+class Stateful(Protocol):
+    """A variable, table or generator. A snapshot is unaffected by what happens after it is taken."""
+
+    def snapshot(self) -> Any: ...
+
+    def restore(self, snapshot: Any) -> None: ...
+
+
+class Cell:
+    """The storage of a variable. Updates are atomic and in place, yet an array that was read never changes."""
+
+    def __init__(self, name: str, initial: Array | None = None) -> None:
+        self.name = name
+        self.version = 0  # rises with every change, so that whatever was derived from the value can be dropped
+        self._array = initial
+        self._owned = False  # whether the array was made here, and so may be written
+        self._lock = threading.Lock()
+
+    @property
+    def is_initialised(self) -> bool:
+        return self._array is not None
+
+    def _value(self) -> Array:
+        if self._array is None:
+            raise StateError(f"the variable {self.name!r} has no value yet: run its initialiser first")
+        return self._array
+
+    def read(self) -> Array:
+        with self._lock:
+            view = self._value().view()
+        view.flags.writeable = False
+        return view
+
+    def assign(self, value: Array, *, share: bool = False) -> None:
+        """With `share`, the caller promises that `value` never changes, and it is copied only if it is updated."""
+        array = value if share else np.array(value, order="C")
+        with self._lock:
+            self._array, self._owned = array, not share
+            self.version += 1
+
+    def update(self, change: Callable[[Array], object]) -> None:
+        """Let `change` write to the value, which it must leave as it was if it raises."""
+        with self._lock:
+            # Every view that `read` gave out refers to the array; the attribute and this call make two.
+            if not self._owned or sys.getrefcount(self._array) > 2:
+                self._array, self._owned = np.array(self._value(), order="C"), True
+            change(self._value())
+            self.version += 1
+
+    def snapshot(self) -> Array | None:
+        return self.read() if self.is_initialised else None
+
+    def restore(self, snapshot: Array | None) -> None:
+        with self._lock:
+            if self._array is not snapshot:
+                self._array, self._owned = snapshot, False
+                self.version += 1
