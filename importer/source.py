@@ -85,7 +85,7 @@ def argument_dtypes(argument: Argument, attrs: Mapping[str, Any]) -> list[DType]
     """One dtype for each tensor of an argument."""
     if argument.type_list_attr:
         return list(attrs[argument.type_list_attr])
-    dtype = attrs[argument.type_attr] if argument.type_attr else argument.dtype
+    dtype: Any = attrs[argument.type_attr] if argument.type_attr else argument.dtype
     return [dtype] * argument_length(argument, attrs)
 
 

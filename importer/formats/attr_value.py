@@ -2,18 +2,19 @@
 
 import weakref
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from tfthaw.errors import Error, GraphError
+from tfthaw.errors import Error, GraphError, LimitError
 from tfthaw.importer.data_types import dtype_of
 from tfthaw.importer.formats.contents import Contents
 from tfthaw.importer.formats.messages import parse
 from tfthaw.importer.formats.tensor_proto import decode_shape, decode_tensor
 from tfthaw.importer.op_registry import AttrDefinition, definition_of
 from tfthaw.importer.source import FunctionRef, as_text
+from tfthaw.kernels.limits import MAX_NESTING
 
 _LAST_PRODUCER_WITHOUT_SCALAR_PLACEHOLDERS = 21
 _KINDS = {"s": "string", "i": "int", "f": "float", "b": "bool"}
@@ -27,6 +28,7 @@ class Origin:
     contents: Contents
     producer: int
     bindings: Mapping[str, Any] = field(default_factory=dict)  # in a function, the values of placeholders such as $T
+    depth: int = 0  # of function references that hold function references
 
 
 class EncodedAttributes(Mapping[str, Any]):
@@ -65,6 +67,8 @@ class EncodedAttributes(Mapping[str, Any]):
                 value = self._decode(name)
             except Error as error:
                 raise type(error)(f"attribute {name!r}: {error.reason}") from None
+            except MemoryError:
+                raise LimitError(f"attribute {name!r}: there is not enough memory for its tensor") from None
             is_large = isinstance(value, np.ndarray) and value.nbytes > _KEPT_BYTES
             self._decoded[name] = weakref.ref(value) if is_large else value
         return value
@@ -120,5 +124,8 @@ def _decode_item(kind: str, item: Any, origin: Origin) -> Any:
         case "tensor":
             return decode_tensor(item, origin.contents)
         case "func":
-            return FunctionRef(item.name, EncodedAttributes(item.name, tuple(item.attr), origin))
+            if origin.depth >= MAX_NESTING:
+                raise LimitError(f"function references are nested more than {MAX_NESTING} deep")
+            inner = replace(origin, depth=origin.depth + 1)
+            return FunctionRef(item.name, EncodedAttributes(item.name, tuple(item.attr), inner))
     return item

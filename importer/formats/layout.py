@@ -16,6 +16,7 @@ from tfthaw.importer.formats.text_format import text_to_binary
 _CHECKPOINT_SUFFIX = re.compile(r"(\.index|(\.data)?-\d{5}-of-\d{5})$")
 _META_SUFFIX = re.compile(r"(\.meta)?(\.pb|\.pbtxt|\.txt)?$", re.IGNORECASE)
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
+_GRAPH_SUFFIXES = (".meta", ".pb", ".pbtxt")
 _COMPANIONS = ("fingerprint.pb", "keras_metadata.pb")
 _OTHER_MODELS = (".h5", ".hdf5", ".keras", ".tflite", ".onnx", ".pt", ".pth", "model.json", ".zip", ".gz", ".tgz")
 _STATE_FILE = "checkpoint"
@@ -32,8 +33,8 @@ def locate(path: Path) -> Location:
     exists = os.path.exists(path)
     if exists and path.name in (_STATE_FILE, *_COMPANIONS) and (found := _usual_model_in(path.parent)):
         return found
-    prefix = path.with_name(_CHECKPOINT_SUFFIX.sub("", path.name) or path.name)
-    if _has_checkpoint(prefix):
+    prefix = path.parent / _CHECKPOINT_SUFFIX.sub("", path.name)
+    if _has_checkpoint(prefix) and not (exists and path.suffix.lower() in _GRAPH_SUFFIXES):
         return _of_checkpoint(prefix)
     if exists and prefix != path and ".data-" in path.name:
         raise FormatError(f"{path} is part of a checkpoint whose index, {prefix.name}.index, is missing")
@@ -57,7 +58,7 @@ def open_checkpoint(prefix: Path) -> Checkpoint | None:
 
 def checkpoint_of_meta_graph(location: Location) -> Checkpoint | None:
     file = location.graph_file
-    prefix = location.prefix or file.with_name(_META_SUFFIX.sub("", file.name, count=1) or file.name)
+    prefix = location.prefix or file.parent / _META_SUFFIX.sub("", file.name, count=1)
     if prefix != file and os.path.isfile(prefix) and file.suffix.lower() == ".meta" and not _has_checkpoint(prefix):
         raise FormatError(f"the checkpoint {prefix} is cut short or damaged")
     if checkpoint := open_checkpoint(prefix):
@@ -68,7 +69,7 @@ def checkpoint_of_meta_graph(location: Location) -> Checkpoint | None:
 
 
 def _has_checkpoint(prefix: Path) -> bool:
-    return os.path.lexists(f"{prefix}.index") or bool(v1_files(prefix))
+    return os.path.isdir(prefix.parent) and (os.path.lexists(f"{prefix}.index") or bool(v1_files(prefix)))
 
 
 def _entries(folder: Path) -> list[Path]:
@@ -133,7 +134,7 @@ def _usual_model_in(folder: Path) -> Location | None:
 def _in_folder(folder: Path) -> Location:
     if found := _usual_model_in(folder):
         return found
-    graphs = [file for file in _files(folder, ".meta", ".pb", ".pbtxt") if file.name not in _COMPANIONS]
+    graphs = [file for file in _files(folder, *_GRAPH_SUFFIXES) if file.name not in _COMPANIONS]
     inner = [file for entry in _entries(folder) if (file := _saved_model_file(entry))]
     # A file of another format is returned too, so that the error says what it is.
     candidates = graphs + inner or _files(folder, ".index")[-1:] or _files(folder, *_OTHER_MODELS)[:1]
