@@ -1,6 +1,7 @@
 """GraphDef: nodes, and the library of functions."""
 
 import dataclasses
+import functools
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -29,7 +30,7 @@ def read_graph(proto: Any, contents: Contents) -> SourceGraph:
     """The result refers to no protobuf message, so the parser's memory is freed with `proto`."""
     origin = Origin(contents, proto.versions.producer)
     nodes = _read_nodes(proto.node, origin)
-    _connect(nodes, proto.node, _graph_input)
+    _connect(nodes, proto.node, functools.partial(_graph_input, nodes))
     library: dict[str, StoredFunction] = {}
     for function in proto.library.function:
         library[function.signature.name] = StoredFunction(function.SerializeToString(), origin, library)
@@ -39,7 +40,7 @@ def read_graph(proto: Any, contents: Contents) -> SourceGraph:
 def read_lone_node(proto: Any, contents: Contents) -> SourceGraph:
     """The graph of one NodeDef, with a Placeholder for each of its inputs."""
     nodes = _read_nodes([proto], Origin(contents, producer=0))
-    _connect(nodes, [proto], _graph_input)
+    _connect(nodes, [proto], functools.partial(_graph_input, nodes))
     node = nodes[proto.name]
     names = [str(tensor).replace(":", "_") if tensor.output else tensor.node for tensor in node.inputs]
     node.inputs, node.controls = tuple(map(TensorName, names)), ()
@@ -80,7 +81,9 @@ def _connect(
         node.inputs, node.controls = tuple(inputs), tuple(controls)
 
 
-def _graph_input(text: str) -> tuple[TensorName]:
+def _graph_input(nodes: dict[str, SourceNode], text: str) -> tuple[TensorName]:
+    if node := nodes.get(text):
+        return (TensorName(node.name, 0),)  # sharing the string saves memory in a large graph
     if ":" in text:
         try:
             return (TensorName.parse(text),)

@@ -116,7 +116,7 @@ def test_a_template_is_filled_in_once_for_each_call_that_differs():
     assert (double.results, double.control_results) == ((("neg", 0),), ("sum",))
     assert graph.function(FunctionRef("f", {"T": np.dtype("float64"), "_other": 1})) is double
     assert graph.function(FunctionRef("f", {"T": np.dtype("int8")})).nodes["neg"].attrs["T"] == np.int8
-    with pytest.raises(GraphError, match="function 'f'.*'T' is missing"):
+    with pytest.raises(GraphError, match=r"function 'f'.*'T' is missing"):
         graph.function(FunctionRef("f"))
 
 

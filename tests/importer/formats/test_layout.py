@@ -28,7 +28,7 @@ def test_any_file_of_a_saved_model_names_it(tmp_path):
         assert (model.format, model.folder, list(model.signatures)) == ("SavedModel", folder, ["serving_default"])
         assert model.checkpoint.read("scale/.ATTRIBUTES/VARIABLE_VALUE").tolist() == [2, 3]
     shutil.copytree(folder, tmp_path / "00000124")
-    with pytest.raises(FormatError, match="several models.*00000123.*00000124"):
+    with pytest.raises(FormatError, match=r"several models.*00000123.*00000124"):
         read_model(tmp_path)
 
 
