@@ -64,7 +64,7 @@ def apply(op_name, *inputs, **attrs):
         each.name: None for each in definition.attr if each.HasField("default_value") and each.name not in inferred
     }
     named = dict(zip([argument.name for argument in definition.input_arg], inputs, strict=True))
-    return op_def_library.apply_op(op_name, **named, **defaults | attrs)
+    return op_def_library.apply_op(op_name, op_name.lstrip("_"), **named, **defaults | attrs)
 
 
 def op(op_name, *inputs, **attrs):

@@ -1,0 +1,60 @@
+"""tfthaw inspect"""
+
+from typing import Any
+
+from tfthaw.cli import options
+from tfthaw.cli.output import print_json, print_table, printable
+
+NODES_SHOWN = 3
+
+
+def inspect(
+    path: options.ModelPath,
+    signature: options.Signature = None,
+    tags: options.Tags = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show a model's inputs, outputs, variables and ops, and what of it cannot run."""
+    from tfthaw.importer.formats import read_model
+    from tfthaw.importer.model_graph import ModelGraph
+    from tfthaw.importer.summary import summarise
+
+    summary = summarise(ModelGraph(read_model(path, options.names(tags) or None), signature))
+    if as_json:
+        print_json(summary)
+    else:
+        _print(summary)
+
+
+def _type(entry: dict[str, Any]) -> str:
+    from tfthaw.graph.types import describe_shape
+
+    return (entry["dtype"] or "?") + describe_shape(entry["shape"])
+
+
+def _print(summary: dict[str, Any]) -> None:
+    print(f"{summary['format']}, {summary['nodes']:,} nodes, graph version {summary['producer']}")
+    print_table("Signatures", ([name, "(shown)" * (name == summary["signature"])] for name in summary["signatures"]))
+    for title, key in (("Inputs", "inputs"), ("Optional inputs", "optional_inputs"), ("Outputs", "outputs")):
+        keyed = summary["signature"] is not None
+        print_table(title, ([each["key"]] * keyed + [each["name"], _type(each)] for each in summary[key]))
+    print_table("Variables", ([each["name"], _type(each), each["kind"]] for each in summary["variables"]))
+    print_table("Initialisers (run them with --init)", ([name] for name in summary["initialisers"]))
+    print_table("Scatters", ([each["name"], each["op"], _settings(each)] for each in summary["scatters"]))
+    counts = ([op, summary["needed_ops"].get(op, 0), count] for op, count in summary["ops"].items())
+    print_table("Ops (nodes that the outputs need, nodes in all)", counts)
+    for title, needed in (("Unsupported, and needed by the outputs", True), ("Unsupported, but not needed", False)):
+        entries = (each for each in summary["unsupported"] if each["needed"] == needed)
+        print_table(title, ([each["op"], _some(each["nodes"]), each["reason"] or ""] for each in entries))
+    if summary["fault"]:
+        print(f"\nThe outputs cannot be computed: {printable(summary['fault'])}")
+
+
+def _settings(scatter: dict[str, Any]) -> str:
+    locking = [] if scatter["use_locking"] is None else [f"use_locking={str(scatter['use_locking']).lower()}"]
+    policy = [f"bad_indices_policy={scatter['bad_indices_policy']}"] if scatter["bad_indices_policy"] else []
+    return " ".join(locking + policy)
+
+
+def _some(nodes: list[str]) -> str:
+    return ", ".join(nodes[:NODES_SHOWN]) + (f" and {len(nodes) - NODES_SHOWN} more" * (len(nodes) > NODES_SHOWN))

@@ -1,0 +1,111 @@
+"""The options that several commands share, and how they are read."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tfthaw.errors import FormatError, InputError
+
+if TYPE_CHECKING:
+    from tfthaw.executor.model import Model
+
+ModelPath = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A GraphDef, SavedModel, MetaGraph or checkpoint.", show_default=False)
+]
+Signature = Annotated[str | None, typer.Option(metavar="NAME", help="The SavedModel signature to use.")]
+Tags = Annotated[str | None, typer.Option(metavar="A,B", help="The tags of the SavedModel's graph.")]
+Device = Annotated[str, typer.Option(metavar="cpu|cuda", help="Where to run.")]
+Threads = Annotated[int | None, typer.Option(min=1, help="The most cores to use.")]
+Seed = Annotated[int | None, typer.Option(min=0, help="Makes random values repeatable.")]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--input",
+        metavar="NAME=FILE.npy",
+        help="Feed a tensor from a .npy file, from a JSON value such as 0.5 or false, or a string from any file.",
+    ),
+]
+FeedFiles = Annotated[
+    list[Path] | None, typer.Option("--feeds", metavar="FILE.npz", help="Feed each array to the tensor of its name.")
+]
+Outputs = Annotated[
+    list[str] | None, typer.Option("--outputs", metavar="A,B", help="What to fetch, instead of the model's outputs.")
+]
+Init = Annotated[list[str] | None, typer.Option("--init", metavar="OP", help="Run this op first.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+
+
+def names(lists: list[str] | str | None) -> list[str]:
+    """The items of an option that takes commas, or that is given more than once."""
+    joined = lists if isinstance(lists, str) else ",".join(lists or ())
+    return [name.strip() for name in joined.split(",") if name.strip()]
+
+
+def open_model(path: Path, tags: str | None = None, init: list[str] | None = None, **settings: Any) -> "Model":
+    from tfthaw.executor.model import load
+
+    model = load(path, tags=names(tags) or None, **settings)
+    for op in names(init):
+        model.run([f"^{op.removeprefix('^').partition(':')[0]}"])
+    return model
+
+
+def read_feeds(model: "Model", inputs: list[str] | None, files: list[Path] | None) -> dict[str, Any]:
+    """By tensor name. An --input replaces the array of the same name in a --feeds file."""
+    feeds = {}
+    for file in files or ():
+        feeds |= {str(model.graph.feed_name(name)): array for name, array in _named_arrays(file).items()}
+    given = set()
+    for item in inputs or ():
+        name, equals, text = item.partition("=")
+        if not equals:
+            if len(model.inputs) != 1:
+                raise InputError(f"--input takes NAME=FILE.npy, not {item!r}")
+            name, text = model.inputs[0].name, item
+        tensor = str(model.graph.feed_name(name))
+        if tensor in given:
+            raise InputError(f"{tensor} is fed twice")
+        given.add(tensor)
+        feeds[tensor] = _read_input(model, tensor, text)
+    return feeds
+
+
+def _named_arrays(file: Path) -> dict[str, Any]:
+    """A case folder numbers its arrays, and names them in its case.json."""
+    from tfthaw.conformance.array_files import read_npz
+
+    arrays = read_npz(file)
+    description = file.with_name("case.json")
+    if not (all(key.isdecimal() for key in arrays) and description.is_file()):
+        return arrays
+    try:
+        return {name: arrays[str(k)] for k, name in enumerate(json.loads(description.read_bytes())["inputs"])}
+    except (ValueError, LookupError, TypeError):
+        raise FormatError(f"{description} does not name the arrays of {file}") from None
+
+
+def _read_input(model: "Model", tensor: str, text: str) -> Any:
+    import os
+
+    import numpy as np
+
+    from tfthaw.conformance.array_files import is_array_file, read_arrays
+    from tfthaw.importer.endpoints import feed_type
+    from tfthaw.kernels import dtypes
+
+    if not os.path.isfile(text):
+        try:
+            return json.loads({"True": "true", "False": "false"}.get(text, text))
+        except (ValueError, RecursionError):
+            raise InputError(f"the value for {tensor} is neither a file nor JSON: {text!r}") from None
+    declared = feed_type(model.graph.source.graph, model.graph.feed_name(tensor))
+    if declared.dtype == dtypes.STRING and not is_array_file(contents := Path(text).read_bytes()):
+        return np.array(contents, dtypes.STRING).reshape((1,) * len(declared.shape or ()))
+    arrays = read_arrays(text)
+    if isinstance(arrays, dict):
+        if len(arrays) != 1:
+            raise InputError(f"{text} holds {len(arrays)} arrays: give it with --feeds")
+        (arrays,) = arrays.values()
+    return arrays

@@ -1,0 +1,58 @@
+"""tfthaw run"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tfthaw.cli import options
+from tfthaw.cli.output import json_values, print_json, printable
+
+
+def run(
+    path: options.ModelPath,
+    inputs: options.Inputs = None,
+    feeds: options.FeedFiles = None,
+    outputs: options.Outputs = None,
+    init: options.Init = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="OUT.npz", help="Save the results.")] = None,
+    signature: options.Signature = None,
+    tags: options.Tags = None,
+    device: options.Device = "cpu",
+    threads: options.Threads = None,
+    seed: options.Seed = None,
+    timeout: Annotated[float | None, typer.Option(min=0, metavar="SECONDS", help="Stop a run after this long.")] = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Run a model, and print or save its results."""
+    import numpy as np
+
+    from tfthaw.conformance.array_files import write_npz
+    from tfthaw.errors import InputError
+    from tfthaw.graph.types import TensorType
+    from tfthaw.kernels.dtypes import name_of
+
+    model = options.open_model(path, tags, init, signature=signature, device=device, threads=threads, seed=seed)
+    fetches = options.names(outputs) or [
+        each.key if model.graph.signature_name else each.name for each in model.outputs
+    ]
+    if not fetches:
+        raise InputError("the graph has no outputs of its own: name some with --outputs")
+    arrays = model.run(fetches, options.read_feeds(model, inputs, feeds), timeout=timeout)
+    results = {name: array for name, array in zip(fetches, arrays, strict=True) if array is not None}
+    if output is not None:
+        write_npz(output, results)
+        print(f"wrote {output}", file=sys.stderr)
+    if as_json:
+        print_json(
+            {
+                name: {"dtype": name_of(array.dtype), "shape": array.shape, "values": json_values(array.tolist())}
+                for name, array in results.items()
+            }
+        )
+        return
+    for name, array in results.items():
+        print(printable(name), TensorType(array.dtype, array.shape))
+        if output is None:
+            print(np.array2string(array, max_line_width=120, threshold=200))
