@@ -25,7 +25,8 @@ def unary(x: Value, *, function: str) -> Type:
 
 @core_op(kernels.binary)
 def binary(a: Value, b: Value, *, function: str) -> Type:
-    return TensorType(common_dtype(a, b), broadcast_shapes(a.shape, b.shape))
+    dtype = np.result_type(common_dtype(a, b), np.complex64) if function == "complex" else common_dtype(a, b)
+    return TensorType(dtype, broadcast_shapes(a.shape, b.shape))
 
 
 @core_op(kernels.compare)

@@ -7,16 +7,8 @@ import numpy as np
 
 from tfthaw.errors import InputError
 from tfthaw.kernels import dtypes
+from tfthaw.kernels.cpu import special
 from tfthaw.kernels.dtypes import Array, DType
-
-
-def _special(name: str) -> Callable[..., Any]:
-    def call(*operands: Array) -> Any:
-        import scipy.special
-
-        return getattr(scipy.special, name)(*operands)
-
-    return call
 
 
 def _check_divisor(divisor: Array) -> None:
@@ -51,21 +43,46 @@ def _power(a: Array, b: Array) -> Any:
     return np.power(a, b)
 
 
+def _shift(function: np.ufunc) -> Callable[[Array, Array], Any]:
+    """The count is clamped to the bits that there are."""
+    return lambda a, b: function(a, np.clip(b, 0, 8 * a.itemsize - 1))
+
+
+def _complex(real: Array, imaginary: Array) -> Array:
+    """Without arithmetic, which would spread a NaN or an infinity from one part to the other."""
+    result = np.empty(np.broadcast_shapes(real.shape, imaginary.shape), np.result_type(real, np.complex64))
+    result.real, result.imag = real, imaginary
+    return result
+
+
 UNARY: dict[str, Callable[[Array], Any]] = {
     "abs": np.abs,
+    "acos": np.arccos,
+    "acosh": np.arccosh,
+    "angle": np.angle,
+    "asin": np.arcsin,
+    "asinh": np.arcsinh,
+    "atan": np.arctan,
+    "atanh": np.arctanh,
+    "bitwise_not": np.invert,
     "ceil": np.ceil,
+    "conj": np.conj,
     "cos": np.cos,
+    "cosh": np.cosh,
     "elu": lambda x: np.where(x < 0, np.expm1(x), x),
-    "erf": _special("erf"),
-    "erfc": _special("erfc"),
     "exp": np.exp,
+    "expm1": np.expm1,
     "floor": np.floor,
+    "imag": np.imag,
     "is_finite": np.isfinite,
     "is_inf": np.isinf,
     "is_nan": np.isnan,
     "log": np.log,
+    "log1p": np.log1p,
     "logical_not": np.logical_not,
     "neg": np.negative,
+    "population_count": lambda x: np.bitwise_count(x.view(f"u{x.itemsize}")),
+    "real": np.real,
     "reciprocal": lambda x: _divide(np.ones((), x.dtype), x),
     "relu": lambda x: np.maximum(x, 0),
     "round": np.round,  # half to even
@@ -73,27 +90,39 @@ UNARY: dict[str, Callable[[Array], Any]] = {
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
     "sign": np.sign,
     "sin": np.sin,
+    "sinh": np.sinh,
     "softplus": lambda x: np.logaddexp(x, 0),
     "sqrt": np.sqrt,
     "square": np.square,
+    "tan": np.tan,
     "tanh": np.tanh,
+    **special.UNARY,
 }
 UNARY_PREDICATES = {"is_finite", "is_inf", "is_nan"}
-UNARY_REAL_VALUED = {"abs"}  # of a complex operand too
+UNARY_REAL_VALUED = {"abs", "angle", "imag", "real"}  # of a complex operand too
 
 BINARY: dict[str, Callable[[Array, Array], Any]] = {
     "add": np.add,
+    "atan2": np.arctan2,
+    "bitwise_and": np.bitwise_and,
+    "bitwise_or": np.bitwise_or,
+    "bitwise_xor": np.bitwise_xor,
+    "complex": _complex,
     "div": _divide,
     "floor_div": _floor_divide,
     "floor_mod": _remainder(np.mod),
+    "left_shift": _shift(np.left_shift),
     "logical_and": np.logical_and,
     "logical_or": np.logical_or,
     "maximum": np.maximum,
     "minimum": np.minimum,
     "mul": np.multiply,
+    "next_after": np.nextafter,
     "pow": _power,
+    "right_shift": _shift(np.right_shift),
     "sub": np.subtract,
     "truncate_mod": _remainder(np.fmod),
+    **special.BINARY,
 }
 
 COMPARE: dict[str, Callable[[Array, Array], Any]] = {
