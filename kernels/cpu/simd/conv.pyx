@@ -1,0 +1,117 @@
+# cython: wraparound=True
+"""NHWC convolution as a matrix product whose left side is a table of pointers into the image."""
+
+from tfthaw.errors import ShapeError
+from tfthaw.kernels.cpu.simd.epilogue import PLAIN
+
+from libc.string cimport memcpy, memset
+
+from tfthaw.kernels.cpu.kernel cimport NO_MEMORY, OK, Status
+from tfthaw.kernels.cpu.pool cimport scratch
+from tfthaw.kernels.cpu.simd.epilogue cimport Epilogue, Finish
+from tfthaw.kernels.cpu.simd.geometry cimport Geometry, Taps, make_geometry, taps_inside
+from tfthaw.kernels.cpu.simd.packing cimport TILE_ROWS, PackedWeights, packed_matrix
+from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel
+from tfthaw.kernels.cpu.simd.tiles cimport (
+    BLOCK_ROWS, Grid, Left, Piece, Result, make_grid, multiply, next_piece, plain_rows, result_at, shifted, slot,
+)
+
+cdef enum:
+    FEW_CHANNELS = 32  # up to here, one tap is too short a run, and a whole row of the filter is read as one
+
+
+cdef class Conv(RangeKernel):
+    cdef PackedWeights weights
+    cdef Epilogue epilogue
+    cdef Finish finish
+    cdef Grid grid
+    cdef Geometry geometry
+    cdef bint pointwise, joins_taps
+    cdef Py_ssize_t group_channels, segments, length
+
+    def __init__(self, shape, window, PackedWeights weights not None, Epilogue epilogue not None = PLAIN):
+        cdef Geometry g = make_geometry(shape, window)
+        self.geometry, self.group_channels = g, g.channels // weights.groups
+        if g.channels % weights.groups or weights.shape[:-1] != (*window.size, self.group_channels):
+            raise ShapeError(f"a filter {weights.shape} of {weights.groups} groups does not fit {shape} and {window}")
+        self.weights, self.epilogue = weights, epilogue
+        self.finish = epilogue.for_channels(weights.groups * weights.columns)
+        self.overwrites = (1,) if self.finish.has_residual else ()
+        self.pointwise = {*window.size, *window.strides} == {1} and not any(map(any, window.padding))
+        self.joins_taps = g.channels <= FEW_CHANNELS and g.x.dilation == 1 and weights.groups == 1
+        self.segments = g.y.taps if self.joins_taps else g.y.taps * g.x.taps
+        self.length = weights.depth // self.segments
+        self.grid = make_grid(weights.groups, g.images * g.y.outputs * g.x.outputs, weights.depth, weights.columns)
+        self.divide(self.grid.units, self.grid.cycles)
+
+    cdef Status run_range(self, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        cdef Py_ssize_t slots = BLOCK_ROWS * self.segments, patches = slots if self.joins_taps else 0
+        cdef const float** table = <const float**>scratch(
+            slots * sizeof(float*) + (1 + patches) * self.length * sizeof(float)
+        )
+        if table == NULL:
+            return NO_MEMORY
+        cdef float* zeros = <float*>(table + slots)
+        cdef Py_ssize_t columns = self.weights.columns, outputs = self.weights.groups * columns
+        cdef Py_ssize_t channels = self.geometry.channels
+        cdef const float* images
+        cdef Piece piece
+        cdef Left left
+        cdef Result result
+        memset(zeros, 0, self.length * sizeof(float))
+        while start < stop:
+            start = next_piece(&self.grid, start, stop, &piece)
+            images = <float*>operands[0] + piece.matrix * self.group_channels
+            if self.pointwise:
+                left = plain_rows(table, images + piece.row * channels, piece.rows, channels, self.length)
+            else:
+                left = Left(table, piece.rows, self.segments, self.length)
+                self.point_at_windows(table, images, &piece, zeros)
+            result = result_at(&self.finish, operands, 1, piece.row * outputs + piece.matrix * columns, outputs)
+            result.finish.bias = shifted(result.finish.bias, piece.matrix * columns)
+            multiply(
+                &left, packed_matrix(self.weights, piece.matrix), columns, piece.first_column, piece.end_column, &result
+            )
+        return OK
+
+    cdef void point_at_windows(
+        self, const float** table, const float* images, const Piece* piece, float* zeros
+    ) noexcept nogil:
+        """Padding points at `zeros`. A run that is only partly padding is copied to the memory after them."""
+        cdef Geometry g = self.geometry
+        cdef Py_ssize_t line = piece.row // g.x.outputs, x = piece.row % g.x.outputs
+        cdef Py_ssize_t image = line // g.y.outputs, y = line % g.y.outputs, row, i, j
+        cdef Py_ssize_t line_step = g.y.dilation * g.x.inputs * g.channels, tap_step = g.x.dilation * g.channels
+        cdef float* patch = zeros
+        cdef const float** entry
+        cdef const float* corner
+        cdef Taps down = taps_inside(&g.y, y), across
+        for row in range(piece.rows):
+            across = taps_inside(&g.x, x)
+            corner = images + ((image * g.y.inputs + down.origin) * g.x.inputs + across.origin) * g.channels
+            entry = table + slot(row, 0, self.segments)
+            for i in range(g.y.taps):
+                if not self.joins_taps:
+                    for j in range(g.x.taps):
+                        entry[(i * g.x.taps + j) * TILE_ROWS] = (
+                            corner + j * tap_step if inside(&down, i) and inside(&across, j) else zeros
+                        )
+                elif not inside(&down, i):
+                    entry[i * TILE_ROWS] = zeros
+                elif across.end - across.first == g.x.taps:
+                    entry[i * TILE_ROWS] = corner
+                else:
+                    patch += self.length
+                    memset(patch, 0, self.length * sizeof(float))
+                    j = across.first * g.channels
+                    memcpy(patch + j, corner + j, (across.end * g.channels - j) * sizeof(float))
+                    entry[i * TILE_ROWS] = patch
+                corner += line_step
+            x += 1
+            if x == g.x.outputs:
+                image, y, x = image + (y + 1) // g.y.outputs, (y + 1) % g.y.outputs, 0
+                down = taps_inside(&g.y, y)
+
+
+cdef inline bint inside(const Taps* taps, Py_ssize_t tap) noexcept nogil:
+    return taps.first <= tap < taps.end

@@ -1,0 +1,13 @@
+from collections.abc import Sequence
+
+from tfthaw.kernels.cpu.programs import Program
+from tfthaw.kernels.cpu.simd.ranges import RangeKernel
+from tfthaw.kernels.cpu.views import View
+
+class Elementwise(RangeKernel):
+    """Runs `program`. Operands: its inputs, each seen through a view that broadcasts to `shape`; then its outputs.
+
+    Every output has `shape`. An input in `overwrites` must not be given a second time under another view.
+    """
+
+    def __init__(self, program: Program, shape: Sequence[int], inputs: Sequence[View]) -> None: ...

@@ -1,0 +1,4 @@
+from enum import IntEnum
+
+Function: type[IntEnum]
+Type: type[IntEnum]

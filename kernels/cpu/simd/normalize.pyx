@@ -1,0 +1,85 @@
+"""Softmax and layer normalisation over the last axis."""
+
+import numpy as np
+
+cimport numpy as cnp
+from libc.math cimport logf, sqrtf
+
+from tfthaw.kernels.cpu.kernel cimport NO_MEMORY, OK, Status
+from tfthaw.kernels.cpu.pool cimport scratch
+from tfthaw.kernels.cpu.simd.folds cimport MAX, SQUARED_DEVIATIONS, SUM, fold_run
+from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, ceil_div
+from tfthaw.kernels.cpu.simd.transcendental cimport exp
+from tfthaw.kernels.cpu.simd.vector cimport LANES, fma, load, load_up_to, splat, store, store_up_to, vfloat
+
+cnp.import_array()
+
+cdef enum:
+    ROW_CYCLES = 60
+    # For one vector.
+    SOFTMAX_CYCLES = 16
+    LAYER_NORM_CYCLES = 5
+
+
+cdef class Softmax(RangeKernel):
+    cdef Py_ssize_t length
+    cdef bint log
+
+    def __init__(self, Py_ssize_t rows, Py_ssize_t length, bint log=False):
+        self.length, self.log, self.overwrites = length, log, (0,)
+        self.divide(rows, <double>rows * (ROW_CYCLES + SOFTMAX_CYCLES * ceil_div(length, LANES)))
+
+    cdef Status run_range(self, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        cdef Py_ssize_t length = self.length, row, i
+        cdef float* powers = <float*>scratch((length + LANES) * sizeof(float))
+        cdef const float* x
+        cdef float* out
+        cdef float total
+        cdef vfloat highest, correction
+        if powers == NULL:
+            return NO_MEMORY
+        for row in range(start, stop):
+            x, out = <float*>operands[0] + row * length, <float*>operands[1] + row * length
+            highest = splat(fold_run(MAX, x, length, 0))
+            for i from 0 <= i < length by LANES:
+                store(powers + i, exp(load_up_to(x + i, length - i) - highest))
+            total = fold_run(SUM, powers, length, 0)
+            if self.log:
+                correction = splat(logf(total))
+                for i from 0 <= i < length by LANES:
+                    store_up_to(out + i, (load_up_to(x + i, length - i) - highest) - correction, length - i)
+            else:
+                correction = splat(1 / total)
+                for i from 0 <= i < length by LANES:
+                    store_up_to(out + i, load(powers + i) * correction, length - i)
+        return OK
+
+
+cdef class LayerNorm(RangeKernel):
+    cdef Py_ssize_t length
+    cdef float epsilon
+    cdef cnp.ndarray gain_and_bias  # two rows, each with a vector of slack
+
+    def __init__(self, Py_ssize_t rows, Py_ssize_t length, float epsilon, gain=None, bias=None):
+        self.length, self.epsilon, self.overwrites = length, epsilon, (0,)
+        self.gain_and_bias = np.zeros((2, length + LANES), np.float32)
+        self.gain_and_bias[0, :length] = 1 if gain is None else gain
+        self.gain_and_bias[1, :length] = 0 if bias is None else bias
+        self.divide(rows, <double>rows * (ROW_CYCLES + LAYER_NORM_CYCLES * ceil_div(length, LANES)))
+
+    cdef Status run_range(self, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        cdef Py_ssize_t length = self.length, row, i
+        cdef const float* gain = <float*>cnp.PyArray_DATA(self.gain_and_bias)
+        cdef const float* bias = gain + length + LANES
+        cdef const float* x
+        cdef float* out
+        cdef float mean
+        cdef vfloat scale, normal
+        for row in range(start, stop):
+            x, out = <float*>operands[0] + row * length, <float*>operands[1] + row * length
+            mean = fold_run(SUM, x, length, 0) / length
+            scale = splat(1 / sqrtf(fold_run(SQUARED_DEVIATIONS, x, length, mean) / length + self.epsilon))
+            for i from 0 <= i < length by LANES:
+                normal = (load_up_to(x + i, length - i) - splat(mean)) * scale
+                store_up_to(out + i, fma(normal, load(gain + i), load(bias + i)), length - i)
+        return OK

@@ -1,0 +1,3 @@
+from tfthaw.kernels.cpu.kernel import Kernel
+
+class RangeKernel(Kernel): ...

@@ -1,0 +1,96 @@
+/* Vector types as wide as the instruction set being compiled for. Define VECTOR_BYTES to emulate another width. */
+#pragma once
+#include <stdint.h>
+#include <string.h>
+
+#include "specialise.h"
+
+#if defined(VECTOR_BYTES)
+#elif defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#define X86(name) _mm512_##name
+#elif defined(__AVX2__)
+#define VECTOR_BYTES 32
+#define X86(name) _mm256_##name
+#elif defined(__SSE2__)
+#define VECTOR_BYTES 16
+#define X86(name) _mm_##name
+#else
+#define VECTOR_BYTES 16
+#endif
+
+#if defined(X86)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#define LANES (VECTOR_BYTES / 4)
+#if VECTOR_BYTES == 64 || defined(__aarch64__)
+#define VECTOR_REGISTERS 32
+#else
+#define VECTOR_REGISTERS 16
+#endif
+
+#define INLINE static CYTHON_INLINE
+
+typedef float vfloat __attribute__((vector_size(VECTOR_BYTES)));
+typedef int32_t vint __attribute__((vector_size(VECTOR_BYTES)));
+typedef float quad __attribute__((vector_size(16)));
+
+INLINE vfloat v_load(const float* p) { vfloat v; memcpy(&v, p, sizeof v); return v; }
+INLINE void v_store(float* p, vfloat v) { memcpy(p, &v, sizeof v); }
+INLINE vfloat v_splat(float x) { return x - (vfloat){0}; }
+INLINE vint v_splat_int(int32_t x) { return x + (vint){0}; }
+INLINE float v_lane(vfloat v, int lane) { return v[lane]; }
+INLINE vint v_lane_numbers(void) { vint v = {0}; for (int i = 0; i < LANES; i++) v[i] = i; return v; }
+
+INLINE vint v_bits(vfloat v) { return (vint)v; }
+INLINE vfloat v_from_bits(vint v) { return (vfloat)v; }
+INLINE vint v_to_int(vfloat v) { return __builtin_convertvector(v, vint); }
+INLINE vfloat v_to_float(vint v) { return __builtin_convertvector(v, vfloat); }
+
+INLINE vint v_less(vfloat a, vfloat b) { return a < b; }
+INLINE vint v_equal(vfloat a, vfloat b) { return a == b; }
+INLINE vfloat v_select(vint mask, vfloat a, vfloat b) { return (vfloat)((mask & (vint)a) | (~mask & (vint)b)); }
+
+#if defined(X86)
+INLINE vfloat v_larger(vfloat a, vfloat b) { return X86(max_ps)(a, b); }
+INLINE vfloat v_smaller(vfloat a, vfloat b) { return X86(min_ps)(a, b); }
+INLINE vfloat v_sqrt(vfloat v) { return X86(sqrt_ps)(v); }
+#else
+INLINE vfloat v_larger(vfloat a, vfloat b) { return v_select(a > b, a, b); }
+INLINE vfloat v_smaller(vfloat a, vfloat b) { return v_select(a < b, a, b); }
+INLINE vfloat v_sqrt(vfloat v) { for (int i = 0; i < LANES; i++) v[i] = __builtin_sqrtf(v[i]); return v; }
+#endif
+
+#if defined(X86) && defined(__FMA__)
+INLINE vfloat v_fma(vfloat a, vfloat b, vfloat c) { return X86(fmadd_ps)(a, b, c); }
+#elif defined(__aarch64__) && VECTOR_BYTES == 16
+INLINE vfloat v_fma(vfloat a, vfloat b, vfloat c) { return vfmaq_f32(c, a, b); }
+#else
+INLINE vfloat v_fma(vfloat a, vfloat b, vfloat c) { return a * b + c; }
+#endif
+
+#if defined(X86) && VECTOR_BYTES == 64
+INLINE vfloat v_load_partial(const float* p, int n) { return _mm512_maskz_loadu_ps((1u << n) - 1, p); }
+INLINE void v_store_partial(float* p, vfloat v, int n) { _mm512_mask_storeu_ps(p, (1u << n) - 1, v); }
+#elif defined(X86) && VECTOR_BYTES == 32
+INLINE vfloat v_load_partial(const float* p, int n) { return _mm256_maskload_ps(p, (__m256i)(v_lane_numbers() < n)); }
+INLINE void v_store_partial(float* p, vfloat v, int n) { _mm256_maskstore_ps(p, (__m256i)(v_lane_numbers() < n), v); }
+#else
+INLINE vfloat v_load_partial(const float* p, int n) {
+    vfloat v = {0};
+    for (int i = 0; i < LANES - 1; i++) if (i < n) v[i] = p[i];
+    return v;
+}
+INLINE void v_store_partial(float* p, vfloat v, int n) { for (int i = 0; i < LANES - 1; i++) if (i < n) p[i] = v[i]; }
+#endif
+
+INLINE quad q_load(const void* p) { quad q; memcpy(&q, p, sizeof q); return q; }
+INLINE void q_store(void* p, quad q) { memcpy(p, &q, sizeof q); }
+INLINE quad q_zip_low(quad a, quad b) { return (quad){a[0], b[0], a[1], b[1]}; }
+INLINE quad q_zip_high(quad a, quad b) { return (quad){a[2], b[2], a[3], b[3]}; }
+
+INLINE void v_prefetch(const void* p) { __builtin_prefetch(p, 0, 2); }
+#undef INLINE

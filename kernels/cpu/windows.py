@@ -1,0 +1,19 @@
+"""The geometry of a window that slides over an image."""
+
+from typing import NamedTuple
+
+
+class Window(NamedTuple):
+    """Each pair is (height, width); `padding` is ((top, bottom), (left, right))."""
+
+    size: tuple[int, int]
+    strides: tuple[int, int] = (1, 1)
+    dilations: tuple[int, int] = (1, 1)
+    padding: tuple[tuple[int, int], tuple[int, int]] = ((0, 0), (0, 0))
+
+    def positions(self, height: int, width: int) -> tuple[int, ...]:
+        """The height and width of the output."""
+        return tuple(
+            max(0, (length + sum(padding) - (size - 1) * dilation - 1) // stride + 1)
+            for length, size, stride, dilation, padding in zip((height, width), *self, strict=True)
+        )

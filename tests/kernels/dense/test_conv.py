@@ -1,0 +1,91 @@
+from functools import partial
+
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from tests.kernels.dense.harness import check, normal, seeded
+from tests.kernels.dense.references import FULL_ENDING, check_with_epilogue, convolve, endings, paddings, taps, windows
+from tfthaw.errors import ShapeError
+from tfthaw.kernels.cpu.simd.conv import Conv
+from tfthaw.kernels.cpu.simd.depthwise import DepthwiseConv
+from tfthaw.kernels.cpu.simd.packing import PackedWeights
+from tfthaw.kernels.cpu.simd.winograd import WinogradConv, WinogradWeights, best_tile
+from tfthaw.kernels.cpu.windows import Window
+
+SAME = Window((3, 3), padding=((1, 1), (1, 1)))
+channels = st.sampled_from([1, 3, 8, 17, 40, 70])
+images = st.tuples(st.sampled_from([1, 2, 3, 0]), st.integers(1, 17), st.integers(1, 17))
+
+
+def filter_of(window, inputs, outputs):
+    return normal(*window.size, inputs, outputs, seed=1) / np.float32(np.prod(window.size) * inputs + 1) ** 0.5
+
+
+@seeded
+@given(images, windows, channels, channels, st.sampled_from([1, 1, 3]), endings)
+@example((1, 40, 41), Window((7, 7), (2, 2), padding=((3, 3), (2, 3))), 3, 64, 1, FULL_ENDING)
+@example((1, 7, 7), SAME, 600, 90, 1, FULL_ENDING)
+@example((2, 9, 9), SAME, 130, 1, 2, FULL_ENDING)
+@example((2, 14, 14), Window((1, 1)), 24, 144, 2, FULL_ENDING)
+@example((1, 4, 4), SAME, 0, 5, 1, FULL_ENDING)
+def test_conv(images, window, inputs, outputs, groups, ending):
+    x, weights = normal(*images, inputs * groups), filter_of(window, inputs, outputs * groups)
+    kernel = partial(Conv, x.shape, window, PackedWeights(weights, groups=groups))
+    check_with_epilogue(kernel, [x], convolve(x, window, weights, groups), ending)
+
+
+common_windows = st.builds(
+    Window,
+    st.sampled_from([(3, 3), (5, 5), (7, 7), (1, 3)]),
+    st.sampled_from([(1, 1), (2, 2)]),
+    st.just((1, 1)),
+    paddings,
+)
+
+
+@pytest.mark.parametrize("strategy", [windows, common_windows], ids=["any", "common"])
+@seeded
+@given(st.data(), images, channels, endings)
+def test_depthwise(strategy, data, images, channels, ending):
+    window = data.draw(strategy)
+    x, weights = normal(*images, channels), filter_of(window, 1, channels)
+    kernel = partial(DepthwiseConv, x.shape, window, weights[:, :, 0])
+    check_with_epilogue(kernel, [x], (taps(x, window) * weights.reshape(-1, 1, 1, 1, channels)).sum(0), ending)
+
+
+@seeded
+@given(images, paddings, channels, channels, st.sampled_from([2, 4]), endings)
+def test_winograd(images, padding, inputs, outputs, tile, ending):
+    window = Window((3, 3), padding=padding)
+    x, weights, scale = normal(*images, inputs), filter_of(window, inputs, outputs), np.linspace(0.5, 1, outputs)
+    kernel = partial(WinogradConv, x.shape, window, WinogradWeights(weights, tile, scale))
+    check_with_epilogue(kernel, [x], convolve(x, window, weights) * scale, ending, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("side", "channels"), [(56, 64), (28, 128), (14, 256), (20, 512)])
+def test_the_chosen_winograd_tile_is_accurate_on_network_layers(side, channels):
+    x, weights = (
+        np.maximum(normal(1, side, side, channels), 0),
+        filter_of(SAME, channels, channels) * np.float32(2**0.5),
+    )
+    kernel = WinogradConv(x.shape, SAME, WinogradWeights(weights, best_tile(x.shape, SAME, channels)))
+    check(kernel, [x], convolve(x, SAME, weights), rtol=1e-4, atol=1e-5)
+
+
+def test_winograd_is_declined_where_it_cannot_pay():
+    assert best_tile((1, 7, 7, 512), SAME, 512) is None
+    assert best_tile((1, 224, 224, 3), SAME, 64) is None
+    assert best_tile((1, 56, 56, 64), SAME._replace(strides=(2, 2)), 64) is None
+
+
+def test_a_filter_that_does_not_fit_is_refused():
+    weights = normal(3, 3, 4, 8)
+    for kernel, form in (
+        (Conv, PackedWeights(weights)),
+        (DepthwiseConv, weights),
+        (WinogradConv, WinogradWeights(weights, 2)),
+    ):
+        with pytest.raises(ShapeError, match="does not fit"):
+            kernel((1, 8, 8, 5), SAME, form)
