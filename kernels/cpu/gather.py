@@ -1,8 +1,7 @@
 """Gather on the CPU. A negative index is an error; it never counts from the end."""
 
 import math
-from collections.abc import Callable
-from functools import partial
+from functools import lru_cache
 from typing import cast
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from tfthaw.kernels.cpu.kernel import Kernel
 from tfthaw.kernels.cpu.operands import INDEX_DTYPES, plain, plain_indices
 from tfthaw.kernels.cpu.simd.gather import GatherKernel
-from tfthaw.kernels.dtypes import INT64, Array, DType
+from tfthaw.kernels.dtypes import INT64, Array, DType, zeros
 from tfthaw.kernels.indexing import Shape, check_choice, check_indices, gather_nd_shape, gather_shape
 from tfthaw.kernels.limits import check_tensor_size
 
@@ -19,14 +18,14 @@ Sizes = tuple[int, ...]
 
 def gather(params: Array, indices: Array, *, axis: int = 0, batch_dims: int = 0) -> Array:
     """The slices of `params` along `axis` that the indices name; the first `batch_dims` axes of both are paired."""
-    shape = gather_shape(params.shape, indices.shape, axis=axis, batch_dims=batch_dims)
-    return _run(partial(bind_gather, axis=axis, batch_dims=batch_dims), params, indices, shape)
+    indices = plain_indices(indices)
+    return _run(params, indices, *_prepare(params.dtype, indices.dtype, params.shape, indices.shape, axis, batch_dims))
 
 
 def gather_nd(params: Array, indices: Array, *, out_of_range: str = "error") -> Array:
     """The slices of `params` that the tuples along the last axis of `indices` name."""
-    shape = gather_nd_shape(params.shape, indices.shape)
-    return _run(partial(bind_gather_nd, out_of_range=out_of_range), params, indices, shape)
+    indices = plain_indices(indices)
+    return _run(params, indices, *_prepare_nd(params.dtype, indices.dtype, params.shape, indices.shape, out_of_range))
 
 
 def bind_gather(
@@ -68,15 +67,42 @@ def bind_gather_nd(
     )
 
 
-def _run(bind: Callable[..., Kernel | None], params: Array, indices: Array, shape: Shape) -> Array:
-    usable = plain_indices(indices)
-    kernel = bind(params.dtype, usable.dtype, params.shape, indices.shape)
-    if kernel is None:  # strings: gather their positions, counted from 1 so that a zero stands for the empty string
-        positions = _run(bind, np.arange(1, params.size + 1).reshape(params.shape), indices, shape)
-        return np.append(np.array([b""], object), params)[positions.ravel()].reshape(positions.shape)
+@lru_cache(maxsize=256)
+def _prepare(
+    dtype: DType, index_dtype: DType, params: Sizes, indices: Sizes, axis: int, batch_dims: int
+) -> tuple[Kernel, Sizes]:
+    shape = gather_shape(params, indices, axis=axis, batch_dims=batch_dims)
+    kernel = bind_gather(_copied(dtype), index_dtype, params, indices, axis=axis, batch_dims=batch_dims)
+    return _checked(kernel, shape, dtype)
+
+
+@lru_cache(maxsize=256)
+def _prepare_nd(
+    dtype: DType, index_dtype: DType, params: Sizes, indices: Sizes, out_of_range: str
+) -> tuple[Kernel, Sizes]:
+    shape = gather_nd_shape(params, indices)
+    kernel = bind_gather_nd(_copied(dtype), index_dtype, params, indices, out_of_range=out_of_range)
+    return _checked(kernel, shape, dtype)
+
+
+def _copied(dtype: DType) -> DType:
+    """What the kernel copies: for strings, their positions."""
+    return INT64 if dtype.hasobject else dtype
+
+
+def _checked(kernel: Kernel | None, shape: Shape, dtype: DType) -> tuple[Kernel, Sizes]:
     sizes = cast(Sizes, shape)
-    check_tensor_size(sizes, params.itemsize)
+    check_tensor_size(sizes, dtype.itemsize)
+    return cast(Kernel, kernel), sizes
+
+
+def _run(params: Array, indices: Array, kernel: Kernel, shape: Sizes) -> Array:
+    if params.dtype.hasobject:  # positions count from 1, so that a zero stands for the empty string
+        positions = _run(np.arange(1, params.size + 1, dtype=INT64), indices, kernel, shape).ravel()
+        found, out = positions > 0, zeros(shape, params.dtype)
+        out.reshape(-1)[found] = params.flat[positions[found] - 1]
+        return out
     params = plain(params)
-    out = np.empty(sizes, params.dtype)
-    kernel(params, usable, out)
+    out = np.empty(shape, params.dtype)
+    kernel(params, indices, out)
     return out

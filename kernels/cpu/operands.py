@@ -10,7 +10,8 @@ INDEX_DTYPES = (INT32, INT64)
 
 def plain(array: Array) -> Array:
     """The array, contiguous, aligned and in native byte order; copied only if it is not so already."""
-    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
+    flags = array.flags
+    if flags.c_contiguous and flags.aligned and array.dtype.isnative:
         return np.asarray(array)
     return np.array(array, array.dtype.newbyteorder("="), order="C")
 

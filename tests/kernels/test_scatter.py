@@ -142,9 +142,12 @@ def test_every_way_to_split(rows, width, count, name, combiner, spread):
 def test_inner_axes(shape, axis, count, name):
     rng = np.random.default_rng(2)
     target, indices = draw(rng, shape, name), rng.integers(0, shape[axis], count)
-    for updates in (draw(rng, (*shape[:axis], count, *shape[axis + 1 :]), name), draw(rng, (), name)):
+    for updates in (draw(rng, (), name), draw(rng, (*shape[:axis], count, *shape[axis + 1 :]), name)):
         wanted = expected(target, indices, updates, axis=axis)
         assert_at_every_thread_count(wanted, target, indices, updates, axis=axis - len(shape))
+    indices[::4] = -1
+    wanted = expected(target, indices[indices >= 0], updates.compress(indices >= 0, axis), axis=axis)
+    assert_at_every_thread_count(wanted, target, indices, updates, axis=axis, out_of_range="drop_negative")
 
 
 @pytest.mark.parametrize("seed", range(150))
@@ -193,6 +196,15 @@ def test_special_values(name, width):
         assert_same_bits(scatter(stored, rows, updates, combiner=combiner), expected(stored, rows, updates, combiner))
     assert_same_bits(scatter(stored, rows, updates, combiner="min"), np.where(updates < stored, updates, stored))
     assert_same_bits(scatter(stored, rows, updates, combiner="max"), np.where(updates > stored, updates, stored))
+
+
+@pytest.mark.parametrize("name", FLOATS)
+def test_merged_tables_keep_the_first_of_two_zeros(name):
+    dtype, rng = dtypes.from_name(name), np.random.default_rng(8)
+    target, indices = np.full(50, -1, dtype), np.arange(100000) % 50
+    updates = rng.choice([0.0, -0.0], 100000).astype(dtype)
+    updates[50::7] = np.nan
+    assert_at_every_thread_count(updates[:50], target, indices, updates, combiner="max")
 
 
 @pytest.mark.parametrize("name", ["float16", "bfloat16"])

@@ -243,7 +243,7 @@ cdef inline void combine_row(
             for k in range(done, width):
                 combine(stored + k, update + k, combiner)
             return
-    for k in range(<size_t>size // VECTOR_BYTES):
+    for _ in range(size // VECTOR_BYTES):
         done += combine_bytes(stored + done, update + done, &factor, VECTOR_BYTES, combiner)
     if size & (VECTOR_BYTES - 1) == 0:
         return
@@ -308,7 +308,7 @@ cdef inline bint combine_elements(number* target, Batch* batch, int unroll, Comb
 
 
 cdef inline bint add_runs(real* target, Batch* shared, Py_ssize_t width) noexcept nogil:
-    """Keeps a sum in registers for as long as its row repeats; through memory, each addition would wait for the last."""
+    """Keeps a sum in registers while its row repeats; through memory, each addition would wait for a store."""
     cdef Batch batch = shared[0]
     cdef real held[MAX_HELD_WIDTH]
     cdef real* update

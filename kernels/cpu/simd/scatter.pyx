@@ -40,11 +40,11 @@ cdef void describe_target(
 
 
 cdef bint is_plain(object array) noexcept:
-    return cnp.PyArray_CheckExact(array) and cnp.PyArray_ISCARRAY_RO(array)
+    return cnp.PyArray_Check(array) and cnp.PyArray_ISCARRAY_RO(array)
 
 
 cdef bint overlap(cnp.ndarray first, cnp.ndarray second) noexcept:
-    return first.data < second.data + cnp.PyArray_NBYTES(second) and second.data < first.data + cnp.PyArray_NBYTES(first)
+    return -cnp.PyArray_NBYTES(first) < first.data - second.data < cnp.PyArray_NBYTES(second)
 
 
 cdef bint same_sizes(cnp.npy_intp* first, cnp.npy_intp* second, int count) noexcept:
@@ -55,7 +55,9 @@ cdef bint same_sizes(cnp.npy_intp* first, cnp.npy_intp* second, int count) noexc
     return True
 
 
-cdef bint updates_fit(cnp.ndarray target, cnp.ndarray indices, cnp.ndarray updates, int axis, int depth, int batch_rank):
+cdef bint updates_fit(
+    cnp.ndarray target, cnp.ndarray indices, cnp.ndarray updates, int axis, int depth, int batch_rank
+):
     cdef int row_rank = target.ndim - axis - depth
     return cnp.PyArray_EquivArrTypes(target, updates) and (
         updates.ndim == 0
@@ -105,7 +107,7 @@ def try_scatter(target, indices, updates, combiner, axis, bint vectors, out_of_r
     if not target_bytes(&job):
         return None
     if out is None:
-        result = np.empty_like(start, order="C")
+        result = np.empty_like(start, order="C", subok=False)
     job.policy, job.layout, job.fills = policy_code, FULL if values.ndim else SCALAR, False
     job.start, job.indices.data, job.updates, job.out = start.data, picks.data, values.data, result.data
 

@@ -1,7 +1,7 @@
 """One thread's share of a scatter: turns blocks of indices into lists of its own rows, and feeds the inner loops."""
 
 from libc.stdint cimport int64_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy, memset
 
 from tfthaw.kernels.cpu.simd.combine cimport SCALED_ADD, Batch
 from tfthaw.kernels.cpu.simd.index_blocks cimport BLOCK, CACHE_LINE, CACHED_BYTES, prefetch_distance, row_numbers
@@ -36,6 +36,9 @@ cdef bint checks_as_it_goes(Job* job) noexcept nogil:
 
 cdef void repeat(char* destination, Py_ssize_t size, char* element, Py_ssize_t itemsize) noexcept nogil:
     cdef Py_ssize_t done = min(itemsize, size), step
+    if memcmp(element, element + 1, itemsize - 1) == 0:  # all its bytes are equal, as in a zero
+        memset(destination, element[0], size)
+        return
     memcpy(destination, element, done)
     while done < size:
         step = min(done, size - done, <Py_ssize_t>PATTERN_BYTES)

@@ -180,8 +180,11 @@ cdef Span share(Py_ssize_t size, Py_ssize_t task, Py_ssize_t tasks, Py_ssize_t u
 
 
 cdef Part whole(Job* job) noexcept nogil:
-    cdef Span rows = Span(0, job.indices.rows), positions = Span(0, job.indices.count)
-    return Part(Span(0, job.planes), rows, Span(0, job.row_bytes), positions, False, False)
+    cdef Part part
+    memset(&part, 0, sizeof(Part))
+    part.planes.stop, part.rows.stop = job.planes, job.indices.rows
+    part.columns.stop, part.positions.stop = job.row_bytes, job.indices.count
+    return part
 
 
 cdef Part part_of(Split* split, Py_ssize_t task) noexcept nogil:
