@@ -69,13 +69,21 @@ def move_axis(rank: int, source: int, target: int) -> tuple[int, ...]:
     return tuple(order)
 
 
+def expand_key(key: tuple[Any, ...], rank: int) -> list[Any]:
+    """A subscript with one item for each axis, and None for each new axis."""
+    spare = rank - sum(item is not None and item is not ... for item in key)
+    if spare < 0:
+        raise ShapeError(f"{rank - spare} indices are too many for a tensor of rank {rank}")
+    ellipses = sum(item is ... for item in key)
+    if ellipses > 1:
+        raise ShapeError("a subscript can have only one ellipsis")
+    key = key if ellipses else (*key, ...)
+    return [each for item in key for each in ([slice(None)] * spare if item is ... else [item])]
+
+
 def subscript(x: Value, key: Any) -> Value:
     """NumPy's basic indexing. Indices and the bounds of slices may be scalar values; steps are ints."""
-    key = key if isinstance(key, tuple) else (key,)
-    spare = x.rank - sum(item is not None and item is not ... for item in key)
-    if spare < 0:
-        raise ShapeError(f"{x.rank - spare} indices are too many for {x.type}")
-    items = [each for item in key for each in ([slice(None)] * spare if item is ... else [item])]
+    items = expand_key(key if isinstance(key, tuple) else (key,), x.rank)
     ranges: dict[int, slice] = {}
     picks: dict[int, Any] = {}
     for axis, item in enumerate(item for item in items if item is not None):

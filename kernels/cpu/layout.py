@@ -83,7 +83,7 @@ def concat(*parts: Array, axis: int) -> Array:
 
 
 def split(x: Array, sizes: Array, *, axis: int) -> list[Array]:
-    return np.split(x, np.cumsum(sizes[:-1]).tolist(), axis)
+    return np.split(x, np.cumsum(sizes).tolist(), axis)[:-1]
 
 
 def tile(x: Array, multiples: Array) -> Array:

@@ -1,5 +1,7 @@
 """Ops that find positions, in NumPy."""
 
+import math
+
 import numpy as np
 
 from tfthaw.kernels.cpu.elementwise import widen
@@ -11,9 +13,20 @@ def nonzero(x: Array) -> Array:
 
 
 def unique(x: Array) -> tuple[Array, Array, Array]:
-    _, firsts, inverse, counts = np.unique(widen(x), True, True, True, equal_nan=False)
+    firsts, places, counts = _by_appearance(*np.unique(widen(x), True, True, True, equal_nan=False)[1:])
+    return x[firsts], places, counts
+
+
+def unique_rows(x: Array) -> tuple[Array, Array, Array]:
+    """As `unique` for the slices along the first axis, but with the position of each in place of its contents."""
+    codes = unique(x.ravel())[1].reshape(len(x), math.prod(x.shape[1:]))
+    _, firsts, inverse, counts = np.unique(codes, True, True, True, axis=0)
+    return _by_appearance(firsts, inverse.ravel(), counts)
+
+
+def _by_appearance(firsts: Array, inverse: Array, counts: Array) -> tuple[Array, Array, Array]:
     order = np.argsort(firsts)
-    return x[firsts[order]], np.argsort(order)[inverse], counts[order]
+    return firsts[order], np.argsort(order)[inverse], counts[order]
 
 
 def searchsorted(rows: Array, values: Array, *, right: bool) -> Array:
