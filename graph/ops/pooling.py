@@ -1,0 +1,46 @@
+"""Pooling over the spatial axes of [batch, spatial..., channels].
+
+`window` and `strides` have an entry for each spatial axis; `padding` is "same" or a (before, after) pair for each,
+smaller than the window: see kernels.sliding. The padding takes no part in a maximum, nor in the count of a mean.
+"""
+
+from tfthaw.errors import ShapeError
+from tfthaw.graph.builder import core_op
+from tfthaw.graph.checks import common_dtype, dims_of_rank
+from tfthaw.graph.ir import Value
+from tfthaw.graph.types import Shape, TensorType, Type, merge_shapes
+from tfthaw.kernels import dtypes, sliding
+from tfthaw.kernels.cpu import pooling as kernels
+from tfthaw.kernels.sliding import Padding
+
+Steps = tuple[int, ...]
+
+
+def _pooled_shape(x: Value, window: Steps, strides: Steps, padding: Padding) -> Shape:
+    batch, *sizes, channels = dims_of_rank(x, len(window) + 2, "the input of a pooling")
+    shape = (batch, *sliding.output_sizes(padding, sizes, window, strides), channels)
+    if padding != "same" and any(max(pair) >= size for pair, size in zip(padding, window, strict=True)):
+        raise ShapeError(f"the padding {list(padding)} must be smaller than the window {list(window)}")
+    return shape
+
+
+@core_op(kernels.pool)
+def pool(x: Value, *, reduction: str, window: Steps, strides: Steps, padding: Padding) -> Type:
+    """The "max" or "mean" of each window. A maximum is never below the dtype's lowest finite value."""
+    return TensorType(x.dtype, _pooled_shape(x, window, strides, padding))
+
+
+@core_op(kernels.arg_pool)
+def arg_pool(x: Value, *, window: Steps, strides: Steps, padding: Padding) -> Type:
+    """Where each window's first maximum is: its row-major position in the spatial axes alone, without padding."""
+    return TensorType(dtypes.INT64, _pooled_shape(x, window, strides, padding))
+
+
+@core_op(kernels.pool_gradient)
+def pool_gradient(
+    x: Value, gradient: Value, *, reduction: str, window: Steps, strides: Steps, padding: Padding
+) -> Type:
+    """The gradient of `pool` for `x`, from that of its output. "max" follows arg_pool; "mean" reads only x's shape."""
+    pooled = _pooled_shape(x, window, strides, padding)
+    merge_shapes(gradient.shape, pooled, "the gradient must have the shape of the pooling's output")
+    return TensorType(common_dtype(x, gradient), dims_of_rank(x, len(pooled), "the input of a pooling"))

@@ -1,0 +1,158 @@
+"""Activation functions, biases and losses, and their gradients."""
+
+from tfthaw.errors import ShapeError
+from tfthaw.graph import ops
+from tfthaw.graph.ir import Value
+from tfthaw.graph.ops import networks
+from tfthaw.graph.types import merge_shapes
+from tfthaw.importer.registry import lowers
+from tfthaw.kernels import dtypes
+
+SELU_SCALE = 1.0507009873554804934193349852946
+SELU_SCALED_ALPHA = 1.7580993408473768599402175208123
+
+
+def widened(x: Value) -> Value:
+    """Half precision as float32, for a chain of steps that must round only once."""
+    return ops.cast(x, dtype=dtypes.FLOAT32) if dtypes.is_half(x.dtype) else x
+
+
+def same_shape(x: Value, other: Value, rule: str) -> Value:
+    """`x`, which must have the shape of `other` where the core ops would broadcast."""
+    merge_shapes(x.shape, other.shape, rule)
+    return x
+
+
+def _matching(gradient: Value, x: Value) -> Value:
+    return same_shape(gradient, x, "the gradient must have the shape of the features")
+
+
+@lowers()
+def Relu(x: Value) -> Value:
+    return ops.apply("relu", x)
+
+
+@lowers()
+def Relu6(x: Value) -> Value:
+    return ops.apply("minimum", Relu(x), 6)
+
+
+@lowers()
+def LeakyRelu(x: Value, *, alpha: float) -> Value:
+    return ops.where(x > 0, x, x * alpha)
+
+
+@lowers()
+def Elu(x: Value) -> Value:
+    return ops.apply("elu", x)
+
+
+@lowers()
+def Selu(x: Value) -> Value:
+    return Elu(x) * ops.where(x < 0, ops.constant(SELU_SCALED_ALPHA, x.dtype), SELU_SCALE)
+
+
+@lowers()
+def Softplus(x: Value) -> Value:
+    return ops.apply("softplus", x)
+
+
+@lowers()
+def Softsign(x: Value) -> Value:
+    return x / (abs(x) + 1)
+
+
+@lowers()
+def ReluGrad(gradient: Value, x: Value) -> Value:
+    return _matching(gradient, x) * ops.cast(x > 0, dtype=x.dtype)
+
+
+@lowers()
+def Relu6Grad(gradient: Value, x: Value) -> Value:
+    return _matching(gradient, x) * ops.cast((x > 0) & (x < 6), dtype=x.dtype)
+
+
+@lowers()
+def LeakyReluGrad(gradient: Value, x: Value, *, alpha: float) -> Value:
+    return ops.where(x > 0, _matching(gradient, x), gradient * alpha)
+
+
+@lowers()
+def EluGrad(gradient: Value, y: Value) -> Value:
+    return ops.where(y < 0, (y + 1) * _matching(gradient, y), gradient)
+
+
+@lowers()
+def SeluGrad(gradient: Value, y: Value) -> Value:
+    return _matching(gradient, y) * ops.where(y < 0, y + SELU_SCALED_ALPHA, SELU_SCALE)
+
+
+@lowers()
+def SoftplusGrad(gradient: Value, x: Value) -> Value:
+    return _matching(gradient, x) * ops.apply("sigmoid", x)
+
+
+@lowers()
+def SoftsignGrad(gradient: Value, x: Value) -> Value:
+    return _matching(gradient, x) / ops.apply("square", abs(x) + 1)
+
+
+def channel_axis(x: Value, data_format: str) -> int:
+    if x.rank < 2:
+        raise ShapeError(f"a tensor with channels must have rank 2 or more, not {x.type}")
+    return 1 if data_format.startswith("NC") else x.rank - 1
+
+
+def per_channel(vector: Value, x: Value, data_format: str) -> Value:
+    """A vector with an element for each channel of `x`, shaped to broadcast against it."""
+    if not data_format.startswith("NC"):
+        return vector
+    return ops.unsqueeze(vector, axes=tuple(range(1, x.rank - 1)))
+
+
+@lowers("BiasAddV1")
+def BiasAdd(x: Value, bias: Value, *, data_format: str = "NHWC") -> Value:
+    bias = ops.with_rank(bias, 1, "the bias")
+    if x.shape is not None:
+        axis = channel_axis(x, data_format)
+        rule = "the bias must have an element for each channel"
+        merge_shapes(bias.shape, x.dims[axis : axis + 1], rule)
+    return x + per_channel(bias, x, data_format)
+
+
+@lowers()
+def BiasAddGrad(gradient: Value, *, data_format: str) -> Value:
+    channels = channel_axis(gradient, data_format)
+    return ops.reduce(gradient, reduction="sum", axes=tuple(axis for axis in range(gradient.rank) if axis != channels))
+
+
+@lowers()
+def Softmax(logits: Value) -> Value:
+    return networks.softmax(logits)
+
+
+@lowers()
+def LogSoftmax(logits: Value) -> Value:
+    return networks.softmax(logits, log=True)
+
+
+@lowers()
+def SoftmaxCrossEntropyWithLogits(logits: Value, labels: Value) -> tuple[Value, Value]:
+    if logits.rank != 2 or (logits.dims[1] == 1 and labels.shape != logits.shape):
+        logits = ops.with_rank(ops.broadcast(logits, ops.shape(logits + labels)), 2, "the broadcast logits")
+    terms = ops.with_rank(labels * -LogSoftmax(logits), 2, "the broadcast labels")
+    return ops.reduce(terms, reduction="sum", axes=(1,)), Softmax(logits) - labels
+
+
+@lowers()
+def SparseSoftmaxCrossEntropyWithLogits(logits: Value, labels: Value) -> tuple[Value, Value]:
+    logits, labels = ops.with_rank(logits, 2, "the logits"), ops.with_rank(labels, 1, "the labels")
+    loss = -ops.gather(LogSoftmax(logits), labels, axis=1, batch_dims=1)
+    is_label = ops.apply("equal", labels[:, None], ops.iota(ops.dim(logits, 1), labels.dtype))
+    return loss, Softmax(logits) - ops.cast(is_label, dtype=logits.dtype)
+
+
+@lowers()
+def L2Loss(x: Value) -> Value:
+    squares = ops.reshape(ops.apply("square", widened(x)), [-1])
+    return ops.cast(ops.reduce(squares, reduction="sum", axes=(0,)) * 0.5, dtype=x.dtype)
