@@ -12,6 +12,8 @@ from tfthaw.executor.planner import Setting
 from tfthaw.executor.program import Program
 from tfthaw.executor.request import Request
 from tfthaw.executor.resources import Resources
+from tfthaw.executor.startup import start_up
+from tfthaw.graph.types import Resource
 from tfthaw.importer.formats import read_model
 from tfthaw.importer.model_graph import ModelGraph, TensorInfo
 from tfthaw.importer.source import SourceModel
@@ -38,17 +40,21 @@ class Model:
             raise InputError(f"threads must be a positive integer or None, not {threads!r}")
         self.graph = ModelGraph(source, signature, seed)
         self.resources = Resources()
+        self._arguments = source, device, threads, signature, seed, optimise
         self._setting = Setting(self.resources, threads, optimise)
         self._requests: BoundedCache[tuple[Any, ...], Request] = BoundedCache(REQUESTS_KEPT)
         # Runs that change state take turns, so that a read, a computation and an assignment lose no update either.
         self._writing = threading.Lock()
-        for op in filter(None, (source.restore_op, *source.init_ops)):
-            self._run_once(op)
+        start_up(self.graph.translator, Setting(self.resources, threads, compiled=False))
         self._loaded = self.resources.snapshot()
 
-    def _run_once(self, op: str) -> None:
-        graph = self.graph.translator.translate({}, (), [op])
-        Program(graph, Setting(self.resources, self._setting.threads, compiled=False)).run(())
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is loaded anew, and then given whatever state has changed since."""
+        with self._writing:
+            return type(self), self._arguments, self.resources.changes_since(self._loaded)
+
+    def __setstate__(self, changes: dict[Resource, Any]) -> None:
+        self.resources.restore(self._loaded | changes)
 
     @property
     def inputs(self) -> list[TensorInfo]:

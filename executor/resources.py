@@ -22,6 +22,9 @@ class Resources:
     def snapshot(self) -> dict[Resource, Any]:
         return {resource: each.snapshot() for resource, each in list(self._objects.items())}
 
+    def changes_since(self, snapshot: dict[Resource, Any]) -> dict[Resource, Any]:
+        return {resource: state for resource, state in self.snapshot().items() if state is not snapshot.get(resource)}
+
     def restore(self, snapshot: dict[Resource, Any]) -> None:
         """What was made after the snapshot goes back to how it was made."""
         for resource, state in (self._loaded | snapshot).items():

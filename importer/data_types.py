@@ -35,6 +35,12 @@ def has_dtype(number: int) -> bool:
 
 
 @functools.cache
+def is_dtype(number: int, dtype: DType) -> bool:
+    """Without making the number's own dtype, which for bfloat16 is slow."""
+    return _HANDLES[number] == dtype if number in _HANDLES else _NAMES.get(number) == dtypes.name_of(dtype)
+
+
+@functools.cache
 def dtype_of(number: int) -> DType:
     """Reference types map to their base, and quantised types to the integers that store them."""
     base = number - _REF_OFFSET if number > _REF_OFFSET else number

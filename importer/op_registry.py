@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfthaw.importer.data_types import dtype_of, has_dtype
+from tfthaw.importer.data_types import dtype_of, has_dtype, is_dtype
 from tfthaw.kernels.dtypes import DType
 
 
@@ -49,6 +49,13 @@ class AttrDefinition:
         if "allowed" not in self._row:
             return None
         return tuple(value for value in map(self._decode, self._row["allowed"]) if value is not None)
+
+    def allows(self, value: Any) -> bool:
+        if "allowed" not in self._row:
+            return True
+        if self.item_kind != "type":
+            return value in self._row["allowed"]
+        return any(is_dtype(number, value) for number in self._row["allowed"])
 
     def _decode(self, stored: Any) -> Any:
         if self.item_kind == "type":

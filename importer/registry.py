@@ -118,8 +118,8 @@ def _check_attributes(attrs: Mapping[str, Any], definition: OpDefinition, loweri
     for name, attribute in definition.attrs.items():
         if name in lowering.keywords and name not in attrs:
             raise GraphError(f"the attribute {name} is missing")
-        if attribute.allowed and attribute.kind == "type" and attrs[name] not in attribute.allowed:
-            allowed = ", ".join(dict.fromkeys(map(dtypes.name_of, attribute.allowed)))
+        if attribute.kind == "type" and not attribute.allows(attrs[name]):
+            allowed = ", ".join(dict.fromkeys(map(dtypes.name_of, attribute.allowed or ())))
             raise ShapeError(f"{name} must be one of {allowed}, not {dtypes.name_of(attrs[name])}")
-        if attribute.allowed and attribute.kind == "string" and attrs[name] not in attribute.allowed:
-            raise GraphError(f"{name} must be one of {', '.join(attribute.allowed)}, not {attrs[name]!r}")
+        if attribute.kind == "string" and name in attrs and not attribute.allows(attrs[name]):
+            raise GraphError(f"{name} must be one of {', '.join(attribute.allowed or ())}, not {attrs[name]!r}")

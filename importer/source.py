@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tfthaw.errors import FormatError, GraphError, LimitError, UnsupportedError, nearest
+from tfthaw.errors import Error, FormatError, GraphError, LimitError, UnsupportedError, nearest
 from tfthaw.importer.op_registry import Argument, OpDefinition, definition_of
 from tfthaw.kernels.dtypes import DType
 
@@ -130,10 +130,16 @@ class SourceNode:
         return argument_dtypes(argument, self.attrs)
 
     def input_dtypes(self) -> list[DType]:
-        return [dtype for argument in self._known_definition().inputs for dtype in self.argument_dtypes(argument)]
+        return self._flat_dtypes(self._known_definition().inputs)
 
     def output_dtypes(self) -> list[DType]:
-        return [dtype for argument in self._known_definition().outputs for dtype in self.argument_dtypes(argument)]
+        return self._flat_dtypes(self._known_definition().outputs)
+
+    def _flat_dtypes(self, arguments: tuple[Argument, ...]) -> list[DType]:
+        try:
+            return [dtype for argument in arguments for dtype in argument_dtypes(argument, self.attrs)]
+        except Error as error:
+            raise error.at(self.name, self.op) from None
 
     def _known_definition(self) -> OpDefinition:
         if definition := self.definition:

@@ -31,6 +31,7 @@ class Translator:
     def __init__(self, source: SourceModel, seed: int | None = None) -> None:
         self.source = source
         self.seed = seed
+        self.unloaded: dict[str, Error] = {}  # the nodes of variables and tables that could not be filled, and why
 
     @functools.cached_property
     def frozen_variables(self) -> dict[str, bool]:
@@ -79,6 +80,8 @@ class Translator:
         given = {*self.preset, *feeds}
         nodes = prune(self.source.graph.nodes, given, fetches, targets)
         check_supported(self.source.graph, nodes.values())
+        for name in self.unloaded.keys() & nodes.keys():
+            raise type(self.unloaded[name])(f"it could not be loaded: {self.unloaded[name]}").at(name, nodes[name].op)
         if missing := _unfed(nodes, given, fetches):
             raise InputError(f"these inputs need a value: {', '.join(map(str, missing))}")
         steps = schedule(nodes, given, fetches, targets)

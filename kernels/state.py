@@ -40,6 +40,8 @@ class Cell:
 
     def read(self) -> Array:
         with self._lock:
+            if not self._value().flags.writeable:
+                return self._value()
             view = self._value().view()
         view.flags.writeable = False
         return view

@@ -1,0 +1,95 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.graphs import CASES
+from tfthaw.cli import main
+
+VARIABLES = CASES / "tf1_variable_scatter_add"
+SCATTER = CASES / "scatter_nd_duplicates"
+
+
+@pytest.fixture
+def tfthaw(monkeypatch, capsys):
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["tfthaw", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return exit.value.code, *capsys.readouterr()
+
+    return call
+
+
+def test_run_saves_tensorflows_results(tfthaw, tmp_path):
+    inputs = np.load(VARIABLES / "inputs.npz")
+    np.save(tmp_path / "é i.npy", inputs["0"])
+    np.savez(tmp_path / "feeds.npz", updates=inputs["1"])
+    feeds = ["--input", f"indices={tmp_path / 'é i.npy'}", "--feeds", tmp_path / "feeds.npz"]
+    options = ["--outputs", "plain,locked:0", "--init", "init", "--output", tmp_path / "out.npz"]
+    assert tfthaw("run", VARIABLES / "model.pb", *feeds, *options)[0] == 0
+    saved, expected = np.load(tmp_path / "out.npz"), np.load(VARIABLES / "expected.npz")
+    assert list(saved) == ["plain", "locked:0"]
+    for got, want in zip(saved.values(), expected.values(), strict=True):
+        np.testing.assert_allclose(got, want, 1e-6)
+
+
+def test_run_prints_json_and_reads_a_case_folders_inputs(tfthaw):
+    code, out, _ = tfthaw("run", SCATTER / "model.pb", "--feeds", SCATTER / "inputs.npz", "--json")
+    assert code == 0
+    np.testing.assert_allclose(json.loads(out)["cells:0"]["values"], np.load(SCATTER / "expected.npz")["0"], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--outputs", "celsl"], "did you mean 'cells'"),
+        ([], "indices:0, updates:0"),
+        (["--input", "indices=missing.npy"], "missing.npy"),
+        (["--feeds", SCATTER / "model.pb"], "not a .npy or .npz"),
+        (["--feeds", "PICKLED"], "never loaded"),
+        (["--feeds", "TRUNCATED"], "damaged"),
+    ],
+)
+def test_bad_input_gets_one_message_and_no_file(tfthaw, tmp_path, arguments, message):
+    files = {"PICKLED": tmp_path / "pickled.npz", "TRUNCATED": tmp_path / "truncated.npz"}
+    np.savez(files["PICKLED"], indices=np.array([{}], object))
+    files["TRUNCATED"].write_bytes((SCATTER / "inputs.npz").read_bytes()[:-30])
+    code, out, err = tfthaw(
+        "run", SCATTER / "model.pb", *map(files.get, arguments, arguments), "-o", tmp_path / "o.npz"
+    )
+    assert (code, out) == (2, "")
+    assert err.startswith("error: ") and message in err
+    assert set(tmp_path.iterdir()) == set(files.values())
+
+
+def test_inspect_shows_each_ops_own_locking(tfthaw):
+    summary = json.loads(tfthaw("inspect", VARIABLES / "model.pb", "--json")[1])
+    assert [each["use_locking"] for each in summary["scatters"]] == [False, True]
+    assert [each["name"] for each in summary["inputs"]] == ["indices:0", "updates:0"]
+    assert [each["name"] for each in summary["outputs"]] == ["plain:0", "locked:0"]
+    assert (len(summary["variables"]), summary["ops"]["ScatterAdd"], summary["initialisers"]) == (2, 2, ["init"])
+    assert "use_locking=false" in tfthaw("inspect", VARIABLES / "model.pb")[1]
+
+
+def test_inspect_lists_what_is_unsupported_and_keeps_names_as_text(tfthaw, tmp_path):
+    (tmp_path / "g.pbtxt").write_text(r'node { name: "[red]a\033[2J" op: "Mystery" }')
+    code, out, _ = tfthaw("inspect", tmp_path / "g.pbtxt")
+    assert code == 0
+    assert r"Mystery  [red]a\x1b[2J" in out.partition("Unsupported")[2]
+
+
+def test_ops_lists_the_registry(tfthaw):
+    rows = {row["op"]: row for row in json.loads(tfthaw("ops", "--json")[1])}
+    assert rows["ScatterAdd"].keys() == {"op", "cpu", "cuda", "onnx", "gradient"}
+    assert rows["ScatterAdd"]["cpu"] is True
+
+
+def test_running_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "tfthaw", "run", SCATTER / "model.pb"]
+    done = subprocess.run([*command, "--feeds", SCATTER / "inputs.npz"], capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "numpy" in imported
+    assert not imported & {"tensorflow", "onnx", "onnxruntime", "scipy", "ml_dtypes", "PIL"}
