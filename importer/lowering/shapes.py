@@ -3,6 +3,7 @@
 from tfthaw.errors import GraphError, ShapeError
 from tfthaw.graph import ops
 from tfthaw.graph.ir import Value
+from tfthaw.graph.ops.lists import ListType, list_zeros_like
 from tfthaw.graph.types import normalise_axis
 from tfthaw.importer.registry import lowers
 from tfthaw.kernels import dtypes
@@ -50,7 +51,7 @@ def Fill(dims: Value, value: Value) -> Value:
 
 @lowers()
 def ZerosLike(x: Value) -> Value:
-    return ops.zeros(ops.shape(x), x.dtype)
+    return list_zeros_like(x) if isinstance(x.type, ListType) else ops.zeros(ops.shape(x), x.dtype)
 
 
 @lowers()

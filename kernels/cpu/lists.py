@@ -1,0 +1,217 @@
+"""Lists of arrays. A list never changes: a write gives a new one, which shares nearly everything with the old."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tfthaw.errors import InputError, ShapeError
+from tfthaw.kernels import dtypes, limits
+from tfthaw.kernels.dtypes import Array, DType
+from tfthaw.kernels.indexing import Shape, check_indices, format_shape
+
+Trie: TypeAlias = dict[int, Any]
+
+# Items are the leaves of a trie, so that a write copies a few small dicts however long the list is. Each level is
+# keyed by the index without this many of its low bits.
+SHIFTS = (20, 15, 10, 5)
+
+
+class TensorList(NamedTuple):
+    root: Trie  # an item that was never set is missing or None
+    length: int
+    element_shape: Shape | None
+    capacity: int = -1  # the length beyond which nothing can be pushed, if not negative
+
+    def item(self, index: int) -> Any:
+        level = self.root
+        for shift in SHIFTS:
+            level = level.get(index >> shift, {})
+        return level.get(index)
+
+    def items(self) -> list[Any]:
+        return [self.item(index) for index in range(self.length)]
+
+    def with_items(self, pairs: Iterable[tuple[int, Any]], length: int) -> "TensorList":
+        root = self.root.copy()
+        copied = set()
+        for index, item in pairs:
+            level = root
+            for shift in SHIFTS:
+                key = index >> shift
+                if (shift, key) not in copied:
+                    copied.add((shift, key))
+                    level[key] = level.get(key, {}).copy()
+                level = level[key]
+            level[index] = item
+        return TensorList(root, length, self.element_shape, self.capacity)
+
+
+def read_shape(encoded: Array) -> Shape | None:
+    """An element shape as TensorFlow gives it: -1 is an unknown size, and by itself an unknown rank."""
+    if encoded.ndim > 1 or (encoded < -1).any() or (encoded.ndim == 0 and encoded != -1):
+        raise ShapeError(f"an element shape must be a vector of sizes or -1, not {encoded.tolist()}")
+    return tuple(None if size == -1 else size for size in encoded.tolist()) if encoded.ndim else None
+
+
+def _merged(first: Shape | None, second: Shape | None) -> Shape | None:
+    if first is None or second is None or first == second:
+        return second if first is None else first
+    if len(first) != len(second) or any(a != b and None not in (a, b) for a, b in zip(first, second, strict=True)):
+        raise ShapeError(
+            f"the elements of a list cannot have both shapes {format_shape(first)} and {format_shape(second)}"
+        )
+    return tuple(b if a is None else a for a, b in zip(first, second, strict=True))
+
+
+def _complete(shape: Shape | None, examples: Iterable[Shape]) -> Any:
+    """The one shape that fits `shape` and all the examples."""
+    for example in examples:
+        shape = _merged(shape, example)
+    if shape is None or None in shape:
+        raise ShapeError("the list has no element, and no declared shape, to tell the shape of a missing one")
+    return shape
+
+
+def _shapes(items: Iterable[Any]) -> set[Shape]:
+    return {item.shape for item in items if item is not None}
+
+
+def _zeros(shape: Any, dtype: DType) -> Array:
+    limits.check_tensor_size(shape, dtype.itemsize)
+    return dtypes.zeros(shape, dtype)
+
+
+def _rows(tensor: Array) -> Iterable[Array]:
+    return (tensor[k, ...] for k in range(len(tensor)))
+
+
+def _length(count: Array) -> int:
+    if count < 0:
+        raise InputError(f"the length of a list cannot be {count}")
+    return int(count)
+
+
+def _position(source: TensorList, index: Array) -> int:
+    position = int(index)
+    if not 0 <= position < source.length:
+        check_indices(index, source.length)
+    return position
+
+
+def _check_item(target: TensorList, item: Any) -> None:
+    if isinstance(item, np.ndarray):
+        _merged(target.element_shape, item.shape)
+
+
+def new(element_shape: Array, count: Array, capacity: Array, **_: Any) -> TensorList:
+    return TensorList({}, _length(count), read_shape(element_shape), int(capacity))
+
+
+def _of(items: Sequence[Array], element_shape: Array) -> TensorList:
+    result = TensorList({}, 0, read_shape(element_shape))
+    for shape in _shapes(items):
+        _merged(result.element_shape, shape)
+    return result.with_items(enumerate(items), len(items))
+
+
+def unstack(tensor: Array, element_shape: Array) -> TensorList:
+    return _of(list(_rows(tensor)), element_shape)
+
+
+def split(tensor: Array, lengths: Array, element_shape: Array, **_: Any) -> TensorList:
+    if (lengths < 0).any() or lengths.sum() != len(tensor):
+        raise InputError(f"the lengths {lengths.tolist()} must add up to the {len(tensor)} rows of the tensor")
+    return _of(np.split(tensor, np.cumsum(lengths))[:-1], element_shape)
+
+
+def length(source: TensorList) -> int:
+    return source.length
+
+
+def element_shape(source: TensorList) -> Any:
+    return -1 if source.element_shape is None else [-1 if size is None else size for size in source.element_shape]
+
+
+def _stacked(source: TensorList, items: list[Any], hint: Array, dtype: DType) -> Array:
+    shape = _complete(_merged(source.element_shape, read_shape(hint)), _shapes(items))
+    result = _zeros((len(items), *shape), dtype)
+    for position, item in enumerate(items):
+        if item is not None:
+            result[position, ...] = item
+    return result
+
+
+def stack(source: TensorList, hint: Array, *, dtype: DType) -> Array:
+    return _stacked(source, source.items(), hint, dtype)
+
+
+def get(source: TensorList, indices: Array, hint: Array, *, dtype: DType) -> Any:
+    if indices.ndim:
+        check_indices(indices, source.length)
+        return _stacked(source, [source.item(index) for index in indices.tolist()], hint, dtype)
+    item = source.item(_position(source, indices))
+    if item is not None:
+        return item
+    if dtype == dtypes.VARIANT:
+        raise InputError(f"element {indices} of a list of lists was never set")
+    shape = _merged(source.element_shape, read_shape(hint))
+    return _zeros(_complete(shape, _shapes(source.items()) if shape is None or None in shape else ()), dtype)
+
+
+def concat(source: TensorList, hint: Array, leading: Array, *, dtype: DType) -> tuple[Array, list[int]]:
+    items = source.items()
+    declared, shapes = _merged(source.element_shape, read_shape(hint)), _shapes(items)
+    if declared == () or () in shapes:
+        raise ShapeError("scalars cannot be concatenated")
+    row = _complete(declared and declared[1:], {shape[1:] for shape in shapes})
+    heights = {declared[0]} if declared and declared[0] is not None else {shape[0] for shape in shapes}
+    for position, item in enumerate(items):
+        if item is None:
+            known = list(heights) if len(heights) == 1 else leading[position : position + 1].tolist()
+            items[position] = _zeros(_complete((None, *row), [(height, *row) for height in known]), dtype)
+    return np.concatenate([dtypes.zeros((0, *row), dtype), *items]), [len(item) for item in items]
+
+
+def set_(target: TensorList, indices: Array, value: Any) -> TensorList:
+    if not indices.ndim:
+        _check_item(target, value)
+        return target.with_items([(_position(target, indices), value)], target.length)
+    check_indices(indices, target.length)
+    _merged(target.element_shape, value.shape[1:])
+    return target.with_items(zip(indices.tolist(), _rows(value), strict=True), target.length)
+
+
+def push(target: TensorList, item: Any) -> TensorList:
+    if target.length == target.capacity:
+        raise InputError(f"the list is full: it holds {target.capacity} elements at most")
+    _check_item(target, item)
+    return target.with_items([(target.length, item)], target.length + 1)
+
+
+def resize(target: TensorList, count: Array) -> TensorList:
+    dropped = range(_length(count), target.length)
+    return target.with_items(((index, None) for index in dropped if target.item(index) is not None), int(count))
+
+
+def zeros_like(source: TensorList) -> TensorList:
+    def blank(item: Any) -> Any:
+        return zeros_like(item) if isinstance(item, TensorList) else dtypes.zeros(item.shape, item.dtype)
+
+    pairs = ((index, blank(item)) for index, item in enumerate(source.items()) if item is not None)
+    return source.with_items(pairs, source.length)
+
+
+def add(first: TensorList, second: TensorList) -> TensorList:
+    def total(a: Any, b: Any) -> Any:
+        if a is None or b is None:
+            return b if a is None else a
+        if isinstance(a, TensorList):
+            return add(a, b)
+        _merged(a.shape, b.shape)
+        return np.asarray(a + b)
+
+    if first.length != second.length:
+        raise ShapeError(f"lists of {first.length} and {second.length} elements cannot be added")
+    result = TensorList({}, 0, _merged(first.element_shape, second.element_shape))
+    return result.with_items(enumerate(map(total, first.items(), second.items())), first.length)
