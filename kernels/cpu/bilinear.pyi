@@ -1,0 +1,3 @@
+from tfthaw.kernels.dtypes import Array
+
+def sample_grids(images: Array, sources: Array, rows: Array, columns: Array, fill: float) -> Array: ...

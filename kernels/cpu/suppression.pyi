@@ -1,0 +1,5 @@
+from tfthaw.kernels.dtypes import Array
+
+def suppress(
+    boxes: Array, scores: Array, limit: int, iou_threshold: float, score_threshold: float, sigma: float
+) -> tuple[Array, Array]: ...
