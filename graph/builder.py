@@ -28,11 +28,16 @@ class Builder:
     """Collects the nodes of one graph or region."""
 
     def __init__(self, parent: "Builder | None") -> None:
+        self.parent = parent
         self.nodes: list[Node] = []
         self.origin: Origin = parent.origin if parent else Origin()
         self.depth: int = parent.depth + 1 if parent else 0
         if self.depth > limits.MAX_NESTING:
             raise LimitError(f"branches and loops are nested more than {limits.MAX_NESTING} deep")
+
+    def is_within(self, other: "Builder") -> bool:
+        """Whether the values made in `other` can be used here."""
+        return self is other or (self.parent is not None and self.parent.is_within(other))
 
     def finish(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> Graph:
         """Drop the nodes that nothing needs, and link the effects of the rest."""

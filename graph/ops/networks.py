@@ -17,6 +17,12 @@ def softmax(x: Value, *, log: bool = False) -> Type:
     return x.type
 
 
+@core_op(kernels.layer_norm)
+def layer_norm(x: Value, gain: Value, bias: Value, *, epsilon: float) -> Type:
+    """(x - mean) / sqrt(variance + epsilon) * gain + bias over the last axis. Made by a pass, from vectors that fit."""
+    return x.type
+
+
 @core_op(kernels.lrn)
 def lrn(x: Value, *, radius: int, bias: float, alpha: float, beta: float) -> Type:
     """x / (bias + alpha * s) ** beta, where s sums the squares within `radius` along the last axis."""

@@ -22,3 +22,8 @@ def lrn(x: Array, *, radius: int, bias: float, alpha: float, beta: float) -> Arr
         sums[..., distance:] += squares[..., :-distance]
         sums[..., :-distance] += squares[..., distance:]
     return x * (bias + alpha * sums) ** -beta
+
+
+def layer_norm(x: Array, gain: Array, bias: Array, *, epsilon: float) -> Array:
+    centred = x - x.mean(-1, keepdims=True)
+    return centred / np.sqrt(np.square(centred).mean(-1, keepdims=True) + epsilon) * gain + bias
