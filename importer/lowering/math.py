@@ -9,6 +9,7 @@ from tfthaw.errors import ShapeError
 from tfthaw.graph import ops
 from tfthaw.graph.checks import common_dtype
 from tfthaw.graph.ir import Value
+from tfthaw.graph.ops.lists import list_add
 from tfthaw.graph.types import Shape, TensorType, Type, broadcast_shapes, merge_shapes
 from tfthaw.importer.registry import NodeContext, lowers
 from tfthaw.kernels import dtypes
@@ -143,6 +144,8 @@ def Xlog1py(x: Value, y: Value) -> Value:
 
 @lowers("AccumulateNV2", ignore=["shape"])
 def AddN(terms: list[Value]) -> Value:
+    if terms[0].dtype == dtypes.VARIANT:
+        return functools.reduce(list_add, terms)
     shared_shape(*terms)
     return functools.reduce(operator.add, terms)
 
@@ -207,24 +210,24 @@ def Bitcast(x: Value, *, type: DType) -> Value:
 
 @lowers()
 def TanhGrad(y: Value, dy: Value) -> Value:
-    return dy * conjugate(1 - y * y)
+    return dy * (1 - y * y)
 
 
 @lowers()
 def SigmoidGrad(y: Value, dy: Value) -> Value:
-    return dy * conjugate(y * (1 - y))
+    return dy * y * (1 - y)
 
 
 @lowers()
 def SqrtGrad(y: Value, dy: Value) -> Value:
-    return 0.5 * dy / conjugate(y)
+    return _zero_with(dy, 0.5 * dy / conjugate(y))
 
 
 @lowers()
 def RsqrtGrad(y: Value, dy: Value) -> Value:
-    return -0.5 * dy * conjugate(y * y * y)
+    return _zero_with(dy, -0.5 * dy * conjugate(y * y * y))
 
 
 @lowers("InvGrad")
 def ReciprocalGrad(y: Value, dy: Value) -> Value:
-    return -dy * conjugate(y * y)
+    return _zero_with(dy, -dy * conjugate(y * y))
