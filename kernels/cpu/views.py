@@ -29,6 +29,19 @@ class View(NamedTuple):
         skipped = sum(indices.start * stride for indices, stride in zip(kept, self.strides, strict=True))
         return View(tuple(map(len, kept)), strides, self.offset + skipped)
 
+    def reshaped(self, shape: Sequence[int]) -> "View | None":
+        """The same elements in another shape, if strides can still describe them."""
+        runs = coalesce(self.shape, self.strides)
+        strides, left, stride = [], 1, 1
+        for size in reversed(shape):
+            if left == 1 and size != 1:
+                left, stride = runs.pop()
+            if left % size:
+                return None
+            strides.append(stride)
+            left, stride = left // size, stride * size
+        return View(tuple(shape), tuple(reversed(strides)), self.offset)
+
     def broadcast(self, shape: Sequence[int]) -> "View":
         """The view stretched to `shape` by NumPy's rule."""
         shape = tuple(shape)

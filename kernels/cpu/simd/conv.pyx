@@ -4,6 +4,7 @@
 from tfthaw.errors import ShapeError
 from tfthaw.kernels.cpu.simd.epilogue import PLAIN
 
+cimport cython
 from libc.string cimport memcpy, memset
 
 from tfthaw.kernels.cpu.kernel cimport NO_MEMORY, OK, Status
@@ -20,6 +21,7 @@ cdef enum:
     FEW_CHANNELS = 32  # up to here, one tap is too short a run, and a whole row of the filter is read as one
 
 
+@cython.final
 cdef class Conv(RangeKernel):
     cdef PackedWeights weights
     cdef Epilogue epilogue
@@ -77,7 +79,6 @@ cdef class Conv(RangeKernel):
     cdef void point_at_windows(
         self, const float** table, const float* images, const Piece* piece, float* zeros
     ) noexcept nogil:
-        """Padding points at `zeros`. A run that is only partly padding is copied to the memory after them."""
         cdef Geometry g = self.geometry
         cdef Py_ssize_t line = piece.row // g.x.outputs, x = piece.row % g.x.outputs
         cdef Py_ssize_t image = line // g.y.outputs, y = line % g.y.outputs, row, i, j
@@ -90,27 +91,42 @@ cdef class Conv(RangeKernel):
             across = taps_inside(&g.x, x)
             corner = images + ((image * g.y.inputs + down.origin) * g.x.inputs + across.origin) * g.channels
             entry = table + slot(row, 0, self.segments)
-            for i in range(g.y.taps):
-                if not self.joins_taps:
+            if down.end - down.first < g.y.taps or across.end - across.first < g.x.taps:
+                self.point_at_border(entry, corner, down, across, zeros, &patch)
+            elif self.joins_taps:
+                for i in range(g.y.taps):
+                    entry[i * TILE_ROWS] = corner + i * line_step
+            else:
+                for i in range(g.y.taps):
                     for j in range(g.x.taps):
-                        entry[(i * g.x.taps + j) * TILE_ROWS] = (
-                            corner + j * tap_step if inside(&down, i) and inside(&across, j) else zeros
-                        )
-                elif not inside(&down, i):
-                    entry[i * TILE_ROWS] = zeros
-                elif across.end - across.first == g.x.taps:
-                    entry[i * TILE_ROWS] = corner
-                else:
-                    patch += self.length
-                    memset(patch, 0, self.length * sizeof(float))
-                    j = across.first * g.channels
-                    memcpy(patch + j, corner + j, (across.end * g.channels - j) * sizeof(float))
-                    entry[i * TILE_ROWS] = patch
-                corner += line_step
+                        entry[(i * g.x.taps + j) * TILE_ROWS] = corner + i * line_step + j * tap_step
             x += 1
             if x == g.x.outputs:
                 image, y, x = image + (y + 1) // g.y.outputs, (y + 1) % g.y.outputs, 0
                 down = taps_inside(&g.y, y)
+
+    cdef void point_at_border(
+        self, const float** entry, const float* corner, Taps down, Taps across, const float* zeros, float** patch
+    ) noexcept nogil:
+        """Padding points at `zeros`. A run that is only partly padding is copied to a new patch."""
+        cdef const Geometry* g = &self.geometry
+        cdef Py_ssize_t first = across.first * g.channels, end = across.end * g.channels, i, j
+        for i in range(g.y.taps):
+            if not self.joins_taps:
+                for j in range(g.x.taps):
+                    entry[(i * g.x.taps + j) * TILE_ROWS] = (
+                        corner + j * g.x.dilation * g.channels if inside(&down, i) and inside(&across, j) else zeros
+                    )
+            elif not inside(&down, i):
+                entry[i * TILE_ROWS] = zeros
+            elif end - first == self.length:
+                entry[i * TILE_ROWS] = corner
+            else:
+                patch[0] += self.length
+                memset(patch[0], 0, self.length * sizeof(float))
+                memcpy(patch[0] + first, corner + first, (end - first) * sizeof(float))
+                entry[i * TILE_ROWS] = patch[0]
+            corner += g.y.dilation * g.x.inputs * g.channels
 
 
 cdef inline bint inside(const Taps* taps, Py_ssize_t tap) noexcept nogil:

@@ -6,21 +6,19 @@ from tfthaw.errors import ShapeError
 from tfthaw.kernels.cpu.simd.epilogue import PLAIN
 
 cimport numpy as cnp
+from libc.string cimport memset
 
-from tfthaw.kernels.cpu.kernel cimport OK, Status
+from tfthaw.kernels.cpu.kernel cimport NO_MEMORY, OK, Status
+from tfthaw.kernels.cpu.pool cimport scratch
 from tfthaw.kernels.cpu.simd.epilogue cimport Epilogue, Finish, activate
 from tfthaw.kernels.cpu.simd.geometry cimport Geometry, Taps, make_geometry, taps_inside
-from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, ceil_div
+from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, ceil_div, round_up
 from tfthaw.kernels.cpu.simd.vector cimport LANES, clamp, fma, load, load_up_to, splat, store_up_to, vfloat
 
 cnp.import_array()
 
-cdef extern from * nogil:
-    bint likely(bint condition)
-
 cdef enum:
     STRIP = 7  # neighbouring outputs, whose sums share the registers with a row of the filter
-    WIDEST_FILTER = 7
 
 # One row of the output. `image` and `weights` point at the first row of the filter that falls inside the image.
 cdef struct Line:
@@ -29,119 +27,135 @@ cdef struct Line:
     const float* bias
     const float* residual
     float* out
-    Py_ssize_t filter_rows, image_step, channels
+    Py_ssize_t filter_rows, channels
     float low, high
+    const float** pixels  # room for the address of every pixel that the line reads
+    const float* zeros  # the pixel that stands for padding
 
 ctypedef void (*line_function)(Line line, const Geometry* g) noexcept nogil
 
 
-cdef inline vfloat initial_sum(const Line* line, Py_ssize_t channel, Py_ssize_t count) noexcept nogil:
-    return splat(0) if line.bias == NULL else load_up_to(line.bias + channel, count)
+cdef inline Py_ssize_t sliding_span(const Geometry* g) noexcept nogil:
+    return (round_up(g.x.outputs, STRIP) - 1) * g.x.stride + g.x.taps
 
 
-cdef inline void write(const Line* line, Py_ssize_t offset, vfloat value, Py_ssize_t count) noexcept nogil:
-    if line.residual != NULL:
-        value = value + load_up_to(line.residual + offset, count)
-    store_up_to(line.out + offset, clamp(value, splat(line.low), splat(line.high)), count)
-
-
-cdef inline void add_filter_row(
-    vfloat* sums, const float* pixel, const float* weights, Py_ssize_t channels, unsigned inside, int taps, int stride
-) noexcept nogil:
-    """Load each pixel once, and add it to every sum that it belongs to. Bit i of `inside` is clear for padding."""
-    cdef vfloat[WIDEST_FILTER] filter
-    cdef int tap, step, phase
-    for tap in range(taps):
-        filter[tap] = load(weights + tap * channels)
-    for step in range(STRIP + (taps - 1) // stride):
-        for phase in range(stride):
-            if step * stride + phase < (STRIP - 1) * stride + taps and likely(inside >> (step * stride + phase) & 1):
-                add_pixel(sums, load(pixel), filter, step, phase, taps, stride)
+cdef void point_at_rows(const Line* line, const Geometry* g, Py_ssize_t span) noexcept nogil:
+    cdef Py_ssize_t first = min(g.x.before, span), end = min(first + g.x.inputs, span), row, i
+    cdef Py_ssize_t channels = line.channels
+    cdef const float** entries
+    cdef const float* pixel
+    for row in range(line.filter_rows):
+        entries = line.pixels + row * span
+        pixel = line.image + row * g.y.dilation * g.x.inputs * channels
+        for i in range(first):
+            entries[i] = line.zeros
+        for i in range(first, end):
+            entries[i] = pixel
             pixel += channels
+        for i in range(end, span):
+            entries[i] = line.zeros
 
 
-cdef inline void add_pixel(
-    vfloat* sums, vfloat pixel, const vfloat* filter, int step, int phase, int taps, int stride
+cdef inline void point_at_column(
+    const Line* line, const Geometry* g, const float** entry, Py_ssize_t span, Py_ssize_t column
 ) noexcept nogil:
-    cdef int back
-    for back in range((taps - phase + stride - 1) // stride):
-        if 0 <= step - back < STRIP:
-            sums[step - back] = fma(pixel, filter[back * stride + phase], sums[step - back])
+    cdef bint inside = <size_t>column < <size_t>g.x.inputs
+    cdef const float* pixel = line.image + column * line.channels if inside else line.zeros
+    cdef Py_ssize_t step = g.y.dilation * g.x.inputs * line.channels if inside else 0, row
+    for row in range(line.filter_rows):
+        entry[row * span] = pixel + row * step
 
 
-cdef inline void in_strips(Line line, const Geometry* g, int taps, int stride) noexcept nogil:
-    """For constant `taps` and `stride`, and at least LANES channels: the last vector overlaps the one before."""
+cdef inline void write_strip(
+    const Line* line, const vfloat* sums, Py_ssize_t offset, Py_ssize_t pixels, Py_ssize_t count
+) noexcept nogil:
+    cdef vfloat value
+    cdef int i
+    for i in range(STRIP):
+        if i == pixels:
+            return
+        value = sums[i]
+        if line.residual != NULL:
+            value = value + load_up_to(line.residual + offset, count)
+        store_up_to(line.out + offset, clamp(value, splat(line.low), splat(line.high)), count)
+        offset += line.channels
+
+
+cdef inline void start_strip(const Line* line, vfloat* sums, Py_ssize_t channel, Py_ssize_t count) noexcept nogil:
+    cdef vfloat bias = splat(0) if line.bias == NULL else load_up_to(line.bias + channel, count)
+    cdef int i
+    for i in range(STRIP):
+        sums[i] = bias
+
+
+cdef inline void sliding(Line line, const Geometry* g, int taps, int stride) noexcept nogil:
+    """With constant `taps` and `stride`, the compiler loads each pixel once for all the sums that it belongs to.
+
+    It needs LANES channels or more: the last vector overlaps the one before.
+    """
     cdef vfloat[STRIP] sums
-    cdef Py_ssize_t channels = line.channels, x, origin, pixels, vector, channel, row, i
-    cdef unsigned inside
+    cdef Py_ssize_t channels = line.channels, span = sliding_span(g), x, vector, channel, row, i, tap
+    cdef const float** pixels
+    cdef const float* weights
+    point_at_rows(&line, g, span)
     for x from 0 <= x < g.x.outputs by STRIP:
-        origin, pixels, inside = x * stride - g.x.before, g.x.outputs - x, 0
-        for i in range(max(-origin, 0), min(g.x.inputs - origin, (STRIP - 1) * stride + taps)):
-            inside |= 1 << i
         for vector from 0 <= vector < channels by LANES:
             channel = min(vector, channels - LANES)
-            sums[0] = initial_sum(&line, channel, LANES)
-            for i in range(1, STRIP):
-                sums[i] = sums[0]
+            start_strip(&line, sums, channel, LANES)
             for row in range(line.filter_rows):
-                add_filter_row(
-                    sums, line.image + row * line.image_step + origin * channels + channel,
-                    line.weights + row * taps * channels + channel, channels, inside, taps, stride,
-                )
-            for i in range(STRIP):
-                if likely(i < pixels):
-                    write(&line, (x + i) * channels + channel, sums[i], LANES)
+                pixels = line.pixels + row * span + x * stride
+                weights = line.weights + row * taps * channels + channel
+                for i in range(STRIP):
+                    for tap in range(taps):
+                        sums[i] = fma(load(pixels[i * stride + tap] + channel), load(weights + tap * channels), sums[i])
+            write_strip(&line, sums, x * channels + channel, g.x.outputs - x, LANES)
 
 
 cdef void three_taps(Line line, const Geometry* g) noexcept nogil:
     if g.x.stride == 1:
-        in_strips(line, g, 3, 1)
+        sliding(line, g, 3, 1)
     else:
-        in_strips(line, g, 3, 2)
+        sliding(line, g, 3, 2)
 
 
 cdef void five_taps(Line line, const Geometry* g) noexcept nogil:
     if g.x.stride == 1:
-        in_strips(line, g, 5, 1)
+        sliding(line, g, 5, 1)
     else:
-        in_strips(line, g, 5, 2)
+        sliding(line, g, 5, 2)
 
 
-cdef void seven_taps(Line line, const Geometry* g) noexcept nogil:
-    in_strips(line, g, 7, 1)
+cdef inline void tap_by_tap(
+    const Line* line, const Geometry* g, Py_ssize_t x, Py_ssize_t channel, Py_ssize_t count
+) noexcept nogil:
+    cdef vfloat[STRIP] sums
+    cdef vfloat weight
+    cdef Py_ssize_t tap, i
+    start_strip(line, sums, channel, count)
+    for tap in range(line.filter_rows * g.x.taps):
+        weight = load_up_to(line.weights + tap * line.channels + channel, count)
+        for i in range(STRIP):
+            sums[i] = fma(load_up_to(line.pixels[tap * STRIP + i] + channel, count), weight, sums[i])
+    write_strip(line, sums, x * line.channels + channel, g.x.outputs - x, count)
 
 
 cdef void any_filter(Line line, const Geometry* g) noexcept nogil:
-    cdef Py_ssize_t channels = line.channels, x, channel, count, row, tap
-    cdef const float* pixels
-    cdef const float* weights
-    cdef vfloat total
-    cdef Taps taps
-    for x in range(g.x.outputs):
-        taps = taps_inside(&g.x, x)
-        for channel from 0 <= channel < channels by LANES:
-            count = channels - channel
-            total = initial_sum(&line, channel, count)
-            for row in range(line.filter_rows):
-                pixels = line.image + row * line.image_step + taps.origin * channels + channel
-                weights = line.weights + row * g.x.taps * channels + channel
-                for tap in range(taps.first, taps.end):
-                    total = fma(
-                        load_up_to(pixels + tap * g.x.dilation * channels, count),
-                        load_up_to(weights + tap * channels, count),
-                        total,
-                    )
-            write(&line, x * channels + channel, total, count)
+    cdef Py_ssize_t whole = line.channels & -LANES, x, channel, tap, i, column
+    for x from 0 <= x < g.x.outputs by STRIP:
+        for tap in range(g.x.taps):
+            for i in range(STRIP):
+                column = (x + i) * g.x.stride - g.x.before + tap * g.x.dilation
+                point_at_column(&line, g, line.pixels + tap * STRIP + i, g.x.taps * STRIP, column)
+        for channel from 0 <= channel < whole by LANES:
+            tap_by_tap(&line, g, x, channel, LANES)
+        if whole < line.channels:
+            tap_by_tap(&line, g, x, whole, line.channels % <size_t>LANES)
 
 
 cdef line_function choose_function(const Geometry* g) noexcept:
     if g.channels < LANES or g.x.dilation > 1 or g.x.stride > 2:
         return any_filter
-    if g.x.taps == 3:
-        return three_taps
-    if g.x.taps == 5:
-        return five_taps
-    return seven_taps if g.x.taps == 7 and g.x.stride == 1 else any_filter
+    return three_taps if g.x.taps == 3 else five_taps if g.x.taps == 5 else any_filter
 
 
 cdef class DepthwiseConv(RangeKernel):
@@ -158,16 +172,21 @@ cdef class DepthwiseConv(RangeKernel):
         self.weights = np.require(weights, np.float32, "CA")
         self.geometry, self.function = g, choose_function(&g)
         self.epilogue, self.finish = epilogue, epilogue.for_channels(g.channels)
-        cdef Py_ssize_t lines = g.images * g.y.outputs
+        cdef Py_ssize_t lines = g.images * g.y.outputs if g.x.outputs else 0
         self.divide(lines, <double>lines * g.x.outputs * ceil_div(g.channels, LANES) * g.y.taps * g.x.taps)
 
     cdef Status run_range(self, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef const Geometry* g = &self.geometry
         cdef Py_ssize_t in_size = g.x.inputs * g.channels, out_size = g.x.outputs * g.channels, unit, row
+        cdef Py_ssize_t entries = g.y.taps * (g.x.taps * STRIP if self.function == any_filter else sliding_span(g))
+        cdef const float** pixels = <const float**>scratch(entries * sizeof(float*) + g.channels * sizeof(float))
+        if pixels == NULL:
+            return NO_MEMORY
         cdef Taps taps
         cdef Line line
         line.bias, line.low, line.high = self.finish.bias, self.finish.low, self.finish.high
-        line.image_step, line.channels = g.y.dilation * in_size, g.channels
+        line.channels, line.pixels, line.zeros = g.channels, pixels, <float*>(pixels + entries)
+        memset(pixels + entries, 0, g.channels * sizeof(float))
         for unit in range(start, stop):
             taps = taps_inside(&g.y, unit % g.y.outputs)
             row = unit // g.y.outputs * g.y.inputs + taps.origin + taps.first * g.y.dilation

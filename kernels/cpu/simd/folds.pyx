@@ -140,26 +140,45 @@ cdef class Reduce(RangeKernel):
         return OK
 
 
-cdef inline void pool_line(Fold fold, const Geometry* g, float* out, const float* image, Taps down) noexcept nogil:
-    cdef Py_ssize_t channels = g.channels, line_step = g.y.dilation * g.x.inputs * channels
-    cdef Py_ssize_t tap_step = g.x.dilation * channels, x, channel, i, j
-    cdef const float* corner
-    cdef vfloat total, row_total, count
+cdef inline void pool_channels(
+    Fold fold, const Geometry* g, float* out, const float* first, Py_ssize_t height, Py_ssize_t width,
+    int vectors, Py_ssize_t count,
+) noexcept nogil:
+    """Fold a window's `height` by `width` pixels, for a constant number of vectors of `count` channels each."""
+    cdef vfloat[CHAINS] totals
+    cdef vfloat[CHAINS] row_totals
+    cdef const float* pixel
+    cdef Py_ssize_t i, v
+    for v in range(vectors):
+        totals[v] = identity(fold)
+    for i in range(height):
+        pixel = first + i * g.y.dilation * g.x.inputs * g.channels
+        for v in range(vectors):
+            row_totals[v] = splat(0) if fold == SUM else totals[v]  # summing by rows keeps a large window accurate
+        for _ in range(width):
+            for v in range(vectors):
+                row_totals[v] = combine(fold, load_up_to(pixel + v * LANES, count), row_totals[v])
+            pixel += g.x.dilation * g.channels
+        for v in range(vectors):
+            totals[v] = totals[v] + row_totals[v] if fold == SUM else row_totals[v]
+    for v in range(vectors):
+        store_up_to(out + v * LANES, totals[v] / splat(height * width) if fold == SUM else totals[v], count)
+
+
+cdef inline void pool_line(Fold fold, Geometry g, float* out, const float* image, Taps down) noexcept nogil:
+    cdef Py_ssize_t grouped = g.channels & -(CHAINS * LANES), height = down.end - down.first, width, x, channel
+    cdef const float* first
     cdef Taps across
+    image += (down.origin + down.first * g.y.dilation) * g.x.inputs * g.channels
     for x in range(g.x.outputs):
         across = taps_inside(&g.x, x)
-        corner = image + (down.origin * g.x.inputs + across.origin) * channels
-        count = splat((down.end - down.first) * (across.end - across.first))
-        for channel from 0 <= channel < channels by LANES:
-            total = identity(fold)
-            for i in range(down.first, down.end):
-                row_total = identity(fold)
-                for j in range(across.first, across.end):
-                    row_total = combine(
-                        fold, load_up_to(corner + i * line_step + j * tap_step + channel, channels - channel), row_total
-                    )
-                total = combine(fold, row_total, total)
-            store_up_to(out + x * channels + channel, total / count if fold == SUM else total, channels - channel)
+        first = image + (across.origin + across.first * g.x.dilation) * g.channels
+        width = across.end - across.first
+        for channel from 0 <= channel < grouped by CHAINS * LANES:
+            pool_channels(fold, &g, out + channel, first + channel, height, width, CHAINS, LANES)
+        for channel from grouped <= channel < g.channels by LANES:
+            pool_channels(fold, &g, out + channel, first + channel, height, width, 1, g.channels - channel)
+        out += g.channels
 
 
 cdef class Pool(RangeKernel):
@@ -181,7 +200,7 @@ cdef class Pool(RangeKernel):
             image = <float*>operands[0] + unit // g.y.outputs * g.y.inputs * g.x.inputs * g.channels
             out = <float*>operands[1] + unit * g.x.outputs * g.channels
             if self.fold == MAX:
-                pool_line(MAX, g, out, image, taps_inside(&g.y, unit % g.y.outputs))
+                pool_line(MAX, g[0], out, image, taps_inside(&g.y, unit % g.y.outputs))
             else:
-                pool_line(SUM, g, out, image, taps_inside(&g.y, unit % g.y.outputs))
+                pool_line(SUM, g[0], out, image, taps_inside(&g.y, unit % g.y.outputs))
         return OK

@@ -10,7 +10,9 @@ from libc.string cimport memcpy
 
 from tfthaw.kernels.cpu.kernel cimport OK, Status
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, ceil_div, even_step
-from tfthaw.kernels.cpu.simd.vector cimport load_quad, quad, store_quad, zip_high, zip_low
+from tfthaw.kernels.cpu.simd.vector cimport (
+    LANES, from_bits, load_quad, quad, splat_int, store, store_quad, vfloat, zip_high, zip_low,
+)
 
 cnp.import_array()
 
@@ -46,6 +48,15 @@ cdef inline void copy_row(char* target, const char* source, Py_ssize_t size) noe
         i = min(i, size - 16)
         store_quad(target + i, load_quad(source + i))
         i += 16
+
+
+cdef inline void fill_row(float* target, const int* source, Py_ssize_t size) noexcept nogil:
+    """For LANES items of 4 bytes, or more."""
+    cdef vfloat value = from_bits(splat_int(source[0]))
+    cdef Py_ssize_t i
+    for i from 0 <= i < size - LANES by LANES:
+        store(target + i, value)
+    store(target + size - LANES, value)
 
 
 cdef inline void transpose_square(
@@ -94,6 +105,9 @@ cdef void copy_matrix(char* target, const char* source, Axis rows, Axis columns,
             copy_row(
                 target + i * rows.target * item_size, source + i * rows.source * item_size, columns.size * item_size
             )
+    elif item_size == 4 and columns.source == 0 and columns.target == 1 and columns.size >= LANES:
+        for i in range(rows.size):
+            fill_row(<float*>target + i * rows.target, <const int*>source + i * rows.source, columns.size)
     elif item_size == 4 and rows.source == 1 and columns.target == 1 and min(rows.size, columns.size) >= 4:
         transpose_words(<uint32_t*>target, <const uint32_t*>source, rows, columns)
     elif item_size == 4:

@@ -6,7 +6,7 @@ from tfthaw.kernels.cpu.simd.epilogue cimport activate
 from tfthaw.kernels.cpu.simd.packing cimport PANEL, TILE_ROWS, TILE_VECTORS, packed_columns, panel_width
 from tfthaw.kernels.cpu.simd.ranges cimport ceil_div, even_step
 from tfthaw.kernels.cpu.simd.vector cimport (
-    LANES, clamp, fma, lane, load, load_up_to, prefetch, splat, store_up_to, sum_lanes, vfloat,
+    LANES, accumulate, clamp, fma, lane, load, load_up_to, prefetch, splat, store_up_to, sum_lanes, vfloat,
 )
 
 cdef enum:
@@ -15,12 +15,14 @@ cdef enum:
     CHAINS = 8  # independent sums that keep two multiply-add units of latency 4 busy
     CACHE_LINE = 64
     PREFETCHES = TILE_VECTORS // 2  # in each unrolled turn
+    PREFETCH_SPAN = PANEL * 4 * UNROLL // PREFETCHES  # the bytes of weights that a tile reads for each
     CACHED_WEIGHTS = 65536  # numbers: a right side up to this size stays in L2 from one block of rows to the next
     LOAD_BOUND_ROWS = 4  # a product with fewer rows takes as long, waiting for its weights
 
 # out = clamp(rows * weights + bias + addend), for one tile and one block of the depth.
 cdef struct Tile:
     const float** rows
+    Py_ssize_t table_step  # from one tile's rows to the next one's
     Py_ssize_t segments, start, stop  # the part of each segment that is in this block
     const float* weights
     const char* ahead  # weights that will be needed next, fetched a little in each turn
@@ -32,7 +34,17 @@ cdef struct Tile:
     float low, high
 
 
-cdef inline void accumulate(
+cdef inline void start_sums(const Tile* tile, vfloat* sums, int rows, int vectors, int sets) noexcept nogil:
+    cdef vfloat bias = splat(0)
+    cdef int r, v
+    for v in range(vectors):
+        if tile.bias != NULL:
+            bias = load_up_to(tile.bias + v * LANES, LANES if v < vectors - 1 else tile.columns - v * LANES)
+        for r in range(rows * sets):
+            sums[r * vectors + v] = bias if r < rows else splat(0)
+
+
+cdef inline void add_step(
     vfloat* sums, const float** row, Py_ssize_t k, const float* weights, int rows, int vectors
 ) noexcept nogil:
     cdef vfloat[TILE_VECTORS] right
@@ -43,22 +55,31 @@ cdef inline void accumulate(
     for r in range(rows):
         left = splat(row[r][k])
         for v in range(vectors):
-            sums[r * vectors + v] = fma(left, right[v], sums[r * vectors + v])
+            if rows * vectors > ACCUMULATORS * 2 // 3:
+                sums[r * vectors + v] = accumulate(left, right[v], sums[r * vectors + v])
+            else:
+                sums[r * vectors + v] = fma(left, right[v], sums[r * vectors + v])
 
 
-cdef inline void write_row(const Tile* tile, const vfloat* sums, Py_ssize_t offset, int vectors) noexcept nogil:
-    cdef vfloat value
-    cdef Py_ssize_t count
-    cdef int v
-    for v in range(vectors):
-        value = sums[v]
-        count = LANES if v < vectors - 1 else tile.columns - v * LANES
-        if tile.addend != NULL:
-            value = value + load_up_to(tile.addend + offset + v * LANES, count)
-        store_up_to(tile.out + offset + v * LANES, clamp(value, splat(tile.low), splat(tile.high)), count)
+cdef inline void write_tile(const Tile* tile, vfloat* sums, int rows, int vectors, Py_ssize_t last) noexcept nogil:
+    """`last` is the number of columns in the last vector."""
+    cdef int r, v
+    if tile.addend != NULL:
+        for r in range(rows):
+            for v in range(vectors):
+                sums[r * vectors + v] = sums[r * vectors + v] + load_up_to(
+                    tile.addend + r * tile.stride + v * LANES, LANES if v < vectors - 1 else last
+                )
+    for r in range(rows):
+        for v in range(vectors):
+            store_up_to(
+                tile.out + r * tile.stride + v * LANES,
+                clamp(sums[r * vectors + v], splat(tile.low), splat(tile.high)),
+                LANES if v < vectors - 1 else last,
+            )
 
 
-cdef inline void multiply_tile(const Tile* tile, int rows, int vectors) noexcept nogil:
+cdef inline void multiply_tile(Tile* tile, int rows, int vectors) noexcept nogil:
     """`rows` and `vectors` must be constants, so that the sums live in registers."""
     cdef int size = rows * vectors, width = vectors * LANES, i
     # A small tile deals the depth out to several sets of sums, or each multiply-add would wait for the one before.
@@ -66,123 +87,115 @@ cdef inline void multiply_tile(const Tile* tile, int rows, int vectors) noexcept
     cdef vfloat[ACCUMULATORS] sums
     cdef const float* row[TILE_ROWS]
     cdef const float* weights = tile.weights
-    cdef const char* ahead = tile.ahead
     cdef Py_ssize_t segment, k, unrolled_stop = tile.stop - (UNROLL - 1)
-    for i in range(ACCUMULATORS // 2):
-        sums[i] = sums[ACCUMULATORS // 2 + i] = splat(0)
+    start_sums(tile, sums, rows, vectors, sets)
     for segment in range(tile.segments):
         for i in range(rows):
             row[i] = tile.rows[segment * TILE_ROWS + i]
         k = tile.start
         while k < unrolled_stop:
             for i in range(PREFETCHES):
-                prefetch(ahead)
-                ahead += tile.ahead_step
-            accumulate(sums, row, k, weights, rows, vectors)
-            accumulate(sums + 1 % sets * size, row, k + 1, weights + width, rows, vectors)
-            accumulate(sums + 2 % sets * size, row, k + 2, weights + 2 * width, rows, vectors)
-            accumulate(sums + 3 % sets * size, row, k + 3, weights + 3 * width, rows, vectors)
+                prefetch(tile.ahead)
+                tile.ahead += tile.ahead_step
+            add_step(sums, row, k, weights, rows, vectors)
+            add_step(sums + 1 % sets * size, row, k + 1, weights + width, rows, vectors)
+            add_step(sums + 2 % sets * size, row, k + 2, weights + 2 * width, rows, vectors)
+            add_step(sums + 3 % sets * size, row, k + 3, weights + 3 * width, rows, vectors)
             k, weights = k + UNROLL, weights + UNROLL * width
         while k < tile.stop:
-            accumulate(sums, row, k, weights, rows, vectors)
+            add_step(sums, row, k, weights, rows, vectors)
             k, weights = k + 1, weights + width
-    for i in range(size, sets * size):
-        sums[i % size] = sums[i % size] + sums[i]
-    write_tile(tile[0], sums, rows, vectors)
-
-
-cdef inline void write_tile(Tile tile, vfloat* sums, int rows, int vectors) noexcept nogil:
-    """It takes a copy of the tile, which the compiler then knows that no store changes."""
-    cdef vfloat bias
-    cdef int r, v
-    if tile.bias != NULL:
-        for v in range(vectors):
-            bias = load_up_to(tile.bias + v * LANES, LANES if v < vectors - 1 else tile.columns - v * LANES)
-            for r in range(rows):
-                sums[r * vectors + v] = sums[r * vectors + v] + bias
-    for r in range(TILE_ROWS):
-        if r < rows:
-            write_row(&tile, sums + r * vectors, r * tile.stride, vectors)
-
-
-cdef inline void multiply_rows(const Tile* tile, Py_ssize_t rows, int vectors) noexcept nogil:
-    if rows >= 6:
-        multiply_tile(tile, 6, vectors)
-    elif rows == 5:
-        multiply_tile(tile, 5, vectors)
-    elif rows == 4:
-        multiply_tile(tile, 4, vectors)
-    elif rows == 3:
-        multiply_tile(tile, 3, vectors)
-    elif rows == 2:
-        multiply_tile(tile, 2, vectors)
+    for i in range(size):
+        if sets == 4:
+            sums[i] = sums[i] + (sums[2 * size + i] + sums[3 * size + i])
+        if sets > 1:
+            sums[i] = sums[i] + sums[size + i]
+    if tile.columns == width:
+        write_tile(tile, sums, rows, vectors, LANES)
     else:
-        multiply_tile(tile, 1, vectors)
+        write_tile(tile, sums, rows, vectors, tile.columns % <size_t>LANES)
 
 
-ctypedef void (*tile_function)(const Tile* tile, Py_ssize_t rows) noexcept nogil
+cdef inline void multiply_tiles(Tile* shared, Py_ssize_t count, int rows, int vectors) noexcept nogil:
+    cdef Tile tile = shared[0]  # the compiler knows that no store changes a copy
+    for _ in range(count):
+        multiply_tile(&tile, rows, vectors)
+        tile.rows += tile.table_step
+        tile.out += TILE_ROWS * tile.stride
+        tile.addend = shifted(tile.addend, TILE_ROWS * tile.stride)
+    shared.rows, shared.out, shared.addend, shared.ahead = tile.rows, tile.out, tile.addend, tile.ahead
 
 
-cdef void one_vector(const Tile* tile, Py_ssize_t rows) noexcept nogil:
-    multiply_rows(tile, rows, 1)
+cdef inline void multiply_by_height(Tile* tile, Py_ssize_t count, int rows, int vectors) noexcept nogil:
+    if rows == 6:
+        multiply_tiles(tile, count, 6, vectors)
+    elif rows == 5:
+        multiply_tiles(tile, count, 5, vectors)
+    elif rows == 4:
+        multiply_tiles(tile, count, 4, vectors)
+    elif rows == 3:
+        multiply_tiles(tile, count, 3, vectors)
+    elif rows == 2:
+        multiply_tiles(tile, count, 2, vectors)
+    else:
+        multiply_tiles(tile, count, 1, vectors)
 
 
-cdef void two_vectors(const Tile* tile, Py_ssize_t rows) noexcept nogil:
-    multiply_rows(tile, rows, 2)
+# Runs `count` tiles of `rows` rows each, and moves `tile` past them.
+ctypedef void (*tile_function)(Tile* tile, Py_ssize_t count, int rows) noexcept nogil
 
 
-cdef void three_vectors(const Tile* tile, Py_ssize_t rows) noexcept nogil:
+cdef void one_vector(Tile* tile, Py_ssize_t count, int rows) noexcept nogil:
+    multiply_by_height(tile, count, rows, 1)
+
+
+cdef void two_vectors(Tile* tile, Py_ssize_t count, int rows) noexcept nogil:
+    multiply_by_height(tile, count, rows, 2)
+
+
+cdef void three_vectors(Tile* tile, Py_ssize_t count, int rows) noexcept nogil:
     if TILE_VECTORS >= 3:
-        multiply_rows(tile, rows, 3)
+        multiply_by_height(tile, count, rows, 3)
 
 
-cdef void four_vectors(const Tile* tile, Py_ssize_t rows) noexcept nogil:
+cdef void four_vectors(Tile* tile, Py_ssize_t count, int rows) noexcept nogil:
     if TILE_VECTORS >= 4:
-        multiply_rows(tile, rows, 4)
+        multiply_by_height(tile, count, rows, 4)
 
 
-cdef void one_column(const Tile* tile, Py_ssize_t rows) noexcept nogil:
-    """Dot products, with the lanes along the depth."""
+cdef inline vfloat dot(const Tile* tile, int r) noexcept nogil:
     cdef const float* weights
     cdef const float* row
-    cdef Py_ssize_t r, segment, k, length = tile.stop - tile.start, paired = length & -(2 * LANES)
-    cdef vfloat even, odd, total
-    for r in range(min(rows, TILE_ROWS)):
-        even = odd = splat(0)
-        for segment in range(tile.segments):
-            row = tile.rows[segment * TILE_ROWS + r] + tile.start
-            weights = tile.weights + segment * length
-            for k from 0 <= k < paired by 2 * LANES:
-                even = fma(load(row + k), load(weights + k), even)
-                odd = fma(load(row + k + LANES), load(weights + k + LANES), odd)
-            for k from paired <= k < length by LANES:
-                even = fma(load_up_to(row + k, length - k), load_up_to(weights + k, length - k), even)
-        total = splat(sum_lanes(even + odd))
-        if tile.bias != NULL:
-            total = total + splat(tile.bias[0])
-        if tile.addend != NULL:
-            total = total + splat(tile.addend[r * tile.stride])
-        tile.out[r * tile.stride] = lane(clamp(total, splat(tile.low), splat(tile.high)), 0)
+    cdef Py_ssize_t segment, k, length = tile.stop - tile.start, paired = length & -(2 * LANES)
+    cdef vfloat even = splat(0), odd = splat(0)
+    for segment in range(tile.segments):
+        row = tile.rows[segment * TILE_ROWS + r] + tile.start
+        weights = tile.weights + segment * length
+        for k from 0 <= k < paired by 2 * LANES:
+            even = fma(load(row + k), load(weights + k), even)
+            odd = fma(load(row + k + LANES), load(weights + k + LANES), odd)
+        for k from paired <= k < length by LANES:
+            even = fma(load_up_to(row + k, length - k), load_up_to(weights + k, length - k), even)
+    return splat(sum_lanes(even + odd))
+
+
+cdef void one_column(Tile* tile, Py_ssize_t count, int rows) noexcept nogil:
+    """Dot products, with the lanes along the depth."""
+    cdef vfloat total
+    cdef int r
+    for _ in range(count):
+        for r in range(rows):
+            total = dot(tile, r)
+            if tile.bias != NULL:
+                total = total + splat(tile.bias[0])
+            if tile.addend != NULL:
+                total = total + splat(tile.addend[0])
+            tile.out[0] = lane(clamp(total, splat(tile.low), splat(tile.high)), 0)
+            tile.out, tile.addend = tile.out + tile.stride, shifted(tile.addend, tile.stride)
+        tile.rows += tile.table_step
 
 
 cdef tile_function[5] TILE_FUNCTIONS = [one_column, one_vector, two_vectors, three_vectors, four_vectors]
-
-
-cdef inline void multiply_panel(Tile tile, const Left* left, Py_ssize_t width) noexcept nogil:
-    """Run every tile of rows over one block of one panel, each fetching its share of the block at `tile.ahead`."""
-    cdef tile_function function = TILE_FUNCTIONS[width // LANES]
-    cdef Py_ssize_t row, tiles = ceil_div(left.rows, TILE_ROWS)
-    cdef Py_ssize_t fetches = tile.segments * ((tile.stop - tile.start) // UNROLL) * PREFETCHES
-    tile.ahead_step = CACHE_LINE
-    if tiles > 1:
-        tile.ahead_step = min(<Py_ssize_t>CACHE_LINE, ceil_div(PANEL * sizeof(float) * UNROLL // PREFETCHES, tiles))
-    for row from 0 <= row < left.rows by TILE_ROWS:
-        function(&tile, left.rows - row)
-        tile.rows += left.segments * TILE_ROWS
-        tile.ahead += fetches * tile.ahead_step
-        tile.out += TILE_ROWS * tile.stride
-        if tile.addend != NULL:
-            tile.addend += TILE_ROWS * tile.stride
 
 
 cdef inline void multiply_columns(
@@ -194,10 +207,13 @@ cdef inline void multiply_columns(
     cdef Py_ssize_t segment_step = 1 if left.segments == 1 else even_step(left.segments, BLOCK_DEPTH // length_step)
     cdef const float* bias = result.finish.bias
     cdef const float* addend = result.residual
+    cdef Py_ssize_t whole_tiles = left.rows // TILE_ROWS, other_rows = left.rows % TILE_ROWS
     cdef Tile tile
+    tile.table_step, tile.ahead_step = left.segments * TILE_ROWS, CACHE_LINE
+    if whole_tiles * CACHE_LINE > PREFETCH_SPAN:
+        tile.ahead_step = ceil_div(PREFETCH_SPAN, whole_tiles)  # the tiles share the fetching of the next block evenly
     tile.stride, tile.start, tile.low, tile.high = result.stride, 0, -INFINITY, INFINITY
     while True:
-        tile.rows = left.table + segment * TILE_ROWS
         tile.segments = min(segment_step, left.segments - segment)
         tile.stop = min(tile.start + length_step, left.length)
         block = tile.segments * (tile.stop - tile.start)
@@ -214,7 +230,11 @@ cdef inline void multiply_columns(
                 tile.ahead = <const char*>(tile.weights + block * width)
             tile.columns, tile.out = min(width, columns - column), result.out + column
             tile.bias, tile.addend = shifted(bias, column), shifted(addend, column)
-            multiply_panel(tile, left, width)
+            tile.rows = left.table + segment * TILE_ROWS
+            if whole_tiles:
+                TILE_FUNCTIONS[width // LANES](&tile, whole_tiles, TILE_ROWS)
+            if other_rows:
+                TILE_FUNCTIONS[width // LANES](&tile, 1, other_rows)
         done += block
         if done == depth:
             return

@@ -37,9 +37,10 @@
 typedef float vfloat __attribute__((vector_size(VECTOR_BYTES)));
 typedef int32_t vint __attribute__((vector_size(VECTOR_BYTES)));
 typedef float quad __attribute__((vector_size(16)));
+typedef float unaligned_vfloat __attribute__((vector_size(VECTOR_BYTES), aligned(4)));
 
-INLINE vfloat v_load(const float* p) { vfloat v; memcpy(&v, p, sizeof v); return v; }
-INLINE void v_store(float* p, vfloat v) { memcpy(p, &v, sizeof v); }
+INLINE vfloat v_load(const float* p) { return *(const unaligned_vfloat*)p; }
+INLINE void v_store(float* p, vfloat v) { *(unaligned_vfloat*)p = v; }
 INLINE vfloat v_splat(float x) { return x - (vfloat){0}; }
 INLINE vint v_splat_int(int32_t x) { return x + (vint){0}; }
 INLINE float v_lane(vfloat v, int lane) { return v[lane]; }
@@ -70,6 +71,16 @@ INLINE vfloat v_fma(vfloat a, vfloat b, vfloat c) { return X86(fmadd_ps)(a, b, c
 INLINE vfloat v_fma(vfloat a, vfloat b, vfloat c) { return vfmaq_f32(c, a, b); }
 #else
 INLINE vfloat v_fma(vfloat a, vfloat b, vfloat c) { return a * b + c; }
+#endif
+
+/* Left to choose among the instruction's three forms, GCC moves the sums of a full tile about and spills some. */
+#if defined(X86) && defined(__FMA__)
+INLINE vfloat v_accumulate(vfloat a, vfloat b, vfloat sum) {
+    __asm__("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+}
+#else
+#define v_accumulate v_fma
 #endif
 
 #if defined(X86) && VECTOR_BYTES == 64

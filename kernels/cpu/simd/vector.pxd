@@ -34,6 +34,7 @@ cdef extern from "vector.h" nogil:
     vfloat smaller "v_smaller"(vfloat a, vfloat b)
 
     vfloat fma "v_fma"(vfloat a, vfloat b, vfloat c)  # a * b + c, rounded once where the processor can
+    vfloat accumulate "v_accumulate"(vfloat a, vfloat b, vfloat sum)  # the same, left in the register of `sum`
     vfloat sqrt "v_sqrt"(vfloat value)
 
     quad load_quad "q_load"(const void* address)
