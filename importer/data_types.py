@@ -49,3 +49,8 @@ def dtype_of(number: int) -> DType:
     if not has_dtype(base):
         raise GraphError(f"{number} is not one of TensorFlow's data types")
     return _HANDLES[base] if base in _HANDLES else dtypes.from_name(_NAMES[base])
+
+
+def number_of(dtype: DType) -> int:
+    name = dtypes.name_of(dtype)
+    return next(number for number, each in _NAMES.items() if each == name and number not in _QUANTISED)

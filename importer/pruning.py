@@ -12,6 +12,14 @@ INPUT_OPS = PLACEHOLDER_OPS | {
     "IteratorGetNextSync",
     *(f"QueueDequeue{kind}{version}" for kind in ("", "Many", "UpTo") for version in ("", "V2")),
 }
+# What those ops take their data from. Since their outputs are fed, a run never needs these.
+INPUT_SOURCE_OPS = frozenset(
+    {
+        "OneShotIterator",
+        *(f"{name}{version}" for name in ("Iterator", "IteratorFromStringHandle") for version in ("", "V2")),
+        *(f"{kind}Queue{version}" for kind in ("FIFO", "PaddingFIFO", "RandomShuffle") for version in ("", "V2")),
+    }
+)
 
 
 def prune(

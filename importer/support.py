@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import tfthaw.importer.lowering  # noqa: F401  (fills the registry)
 from tfthaw.errors import UnsupportedError
 from tfthaw.importer.frames import ENTER_OPS, EXIT_OPS, MERGE_OPS, NEXT_OPS, SWITCH_OPS
-from tfthaw.importer.pruning import INPUT_OPS, called_functions, function_targets, prune
+from tfthaw.importer.pruning import INPUT_OPS, INPUT_SOURCE_OPS, called_functions, function_targets, prune
 from tfthaw.importer.registry import LOWERINGS, REFUSALS
 from tfthaw.importer.source import FunctionRef, SourceGraph, SourceNode, TensorName
 
@@ -16,7 +16,7 @@ _NODES_SHOWN = 5
 
 
 def supported_ops() -> set[str]:
-    return LOWERINGS.keys() | STRUCTURAL_OPS
+    return LOWERINGS.keys() | STRUCTURAL_OPS | INPUT_SOURCE_OPS
 
 
 def with_functions(graph: SourceGraph, nodes: Iterable[SourceNode]) -> list[SourceNode]:

@@ -5,18 +5,37 @@ from tfthaw.graph import ops
 from tfthaw.graph.ir import Value
 from tfthaw.graph.ops import state
 from tfthaw.graph.types import Shape, TensorType
-from tfthaw.importer.registry import NodeContext, lowers, refuse
+from tfthaw.importer.registry import NodeContext, lowers
 from tfthaw.importer.variables import resource_name
 from tfthaw.kernels import dtypes as element_types
 from tfthaw.kernels.dtypes import DType
-
-refuse("it writes files", "Save", "SaveV2", "SaveSlices", "MergeV2Checkpoints")
 
 
 @lowers("Variable", "VariableV2", ignore=["container", "shared_name", "debug_name", "allowed_devices"])
 def VarHandleOp(*, dtype: DType, shape: Shape | None, node: NodeContext) -> Value:
     content = TensorType(dtype, None if node.importer.is_reshaped(node.name) else shape)
     return state.variable(resource_name(node.source, node.name), content, is_ref=node.op != "VarHandleOp")
+
+
+@lowers(ignore=["var_name"])
+def TemporaryVariable(*, dtype: DType, shape: Shape | None, node: NodeContext) -> Value:
+    content = TensorType(dtype, None if node.importer.is_reshaped(node.name) else shape)
+    handle = state.variable(node.name, content, is_ref=True)
+    if content.size is not None:  # TensorFlow allocates it, so it can be updated without being assigned
+        state.assign(handle, ops.zeros(Value(content).static_shape, dtype))
+    return handle
+
+
+@lowers(ignore=["var_name"])
+def DestroyTemporaryVariable(handle: Value) -> Value:
+    value = state.read(handle)
+    state.discard(handle)
+    return value
+
+
+@lowers()
+def DestroyResourceOp(handle: Value, *, ignore_lookup_error: bool) -> None:
+    state.discard(handle, must_exist=not ignore_lookup_error)
 
 
 @lowers()

@@ -1,0 +1,90 @@
+"""Lookup tables: their handles, and the ops that read and change them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from tfthaw.errors import ShapeError
+from tfthaw.graph.builder import core_op, multiple_core_op
+from tfthaw.graph.checks import common_dtype
+from tfthaw.graph.ir import Effect, Value
+from tfthaw.graph.types import HandleType, Resource, Shape, TensorType, Type, merge_shapes
+from tfthaw.kernels import dtypes
+from tfthaw.kernels.tables import Layout, Table
+
+
+def table(name: str, layout: Layout) -> Value:
+    """The handle of the table with this name."""
+    contents = TensorType(layout.key_dtype, layout.key_shape), TensorType(layout.value_dtype, layout.value_shape)
+    return Value(HandleType("table", contents, Resource(name, partial(Table, name, layout))))
+
+
+def contents_of(handle: Value) -> tuple[Value, Value]:
+    """Stand-ins with the types of one key and of one value."""
+    if not isinstance(handle.type, HandleType) or handle.type.kind != "table":
+        raise ShapeError(f"the operand must be a table, not {handle.type}")
+    key, value = handle.type.contents
+    return Value(key), Value(value)
+
+
+def _shape_of_values(handle: Value, keys: Value) -> Shape | None:
+    key, value = contents_of(handle)
+    common_dtype(key, keys)
+    if keys.shape is None:
+        return None
+    batch_rank = max(keys.rank - key.rank, 0)
+    merge_shapes(keys.dims[batch_rank:], key.shape, "the shape of the keys must end with that of the table's key")
+    return keys.dims[:batch_rank] + value.dims
+
+
+def _without_results(method: Callable[..., None]) -> Callable[..., tuple[()]]:
+    return lambda *operands: method(*operands) or ()
+
+
+def _changes(method: Callable[..., None]) -> Any:
+    return multiple_core_op(_without_results(method), effect=Effect.WRITE)
+
+
+@core_op(Table.find, effect=Effect.READ)
+def table_find(handle: Value, keys: Value, default: Value) -> Type:
+    """The value of each key. `default`, for absent keys, is one value or one for each key."""
+    return TensorType(common_dtype(contents_of(handle)[1], default), _shape_of_values(handle, keys))
+
+
+@core_op(Table.size, effect=Effect.READ)
+def table_size(handle: Value) -> Type:
+    contents_of(handle)
+    return TensorType(dtypes.INT64, ())
+
+
+@multiple_core_op(Table.export, effect=Effect.READ)
+def table_export(handle: Value) -> list[Type]:
+    return [TensorType(each.dtype, (None, *each.dims)) for each in contents_of(handle)]
+
+
+@_changes(Table.insert)
+def table_insert(handle: Value, keys: Value, values: Value) -> list[Type]:
+    common_dtype(contents_of(handle)[1], values)
+    merge_shapes(_shape_of_values(handle, keys), values.shape, "there must be one value for each key")
+    return []
+
+
+@_changes(Table.remove)
+def table_remove(handle: Value, keys: Value) -> list[Type]:
+    _shape_of_values(handle, keys)
+    return []
+
+
+@_changes(Table.load)
+def table_load(handle: Value, keys: Value, values: Value) -> list[Type]:
+    """Replace all the entries."""
+    for stored, given in zip(contents_of(handle), (keys, values), strict=True):
+        common_dtype(stored, given)
+    return []
+
+
+@_changes(Table.clear)
+def table_clear(handle: Value) -> list[Type]:
+    """Make the table as it was when new."""
+    contents_of(handle)
+    return []

@@ -1,0 +1,1 @@
+"""Kernels for text, encodings and sparse structure. Those that `ops.host` calls return a tuple of results."""

@@ -1,0 +1,99 @@
+"""Bytes that stand for something else: raw numbers, base64, compressed data and WAV files."""
+
+import base64
+import binascii
+import io
+import wave
+import zlib
+
+import numpy as np
+
+from tfthaw.errors import InputError, LimitError
+from tfthaw.kernels import dtypes, limits
+from tfthaw.kernels.dtypes import Array, DType
+from tfthaw.kernels.host.rows import elements, shaped_like
+
+_ZLIB_WINDOWS = {"ZLIB": zlib.MAX_WBITS, "GZIP": zlib.MAX_WBITS + 16}
+_FROM_WEB_SAFE = bytes.maketrans(b"-_+/", b"+/!!")
+_FULL_SCALE = 1 << 15
+
+
+def decode_raw(x: Array, length: Array | None = None, *, dtype: DType, little_endian: bool) -> tuple[Array]:
+    """The numbers in each string, along a new last axis. With `length`, strings are first cut or padded to it."""
+    texts = elements(x)
+    width = int(length) if length is not None else len(texts[0]) if texts else 0
+    if length is not None:
+        if width <= 0:
+            raise InputError(f"the fixed length must be positive, not {width}")
+        limits.check_tensor_size((len(texts), width), 1)
+        texts = [text[:width].ljust(width, b"\0") for text in texts]
+    if any(len(text) != width for text in texts):
+        raise InputError("the strings must all have one length")
+    if width % dtype.itemsize:
+        raise InputError(f"{width} bytes are not a whole number of {dtype.name} values")
+    values = np.frombuffer(b"".join(texts), np.uint8 if dtype == dtypes.BOOL else dtype)
+    return ((values if little_endian else values.byteswap()).reshape(*x.shape, width // dtype.itemsize).astype(dtype),)
+
+
+def encode_base64(x: Array, *, pad: bool) -> tuple[Array]:
+    return (shaped_like(x, (base64.urlsafe_b64encode(text).rstrip(b"" if pad else b"=") for text in elements(x))),)
+
+
+def _from_base64(text: bytes) -> bytes:
+    try:
+        return base64.b64decode(text.translate(_FROM_WEB_SAFE) + b"=" * (-len(text) % 4), validate=True)
+    except binascii.Error as error:
+        raise InputError(f"{text[:40]!r} is not web-safe base64: {error}") from None
+
+
+def decode_base64(x: Array) -> tuple[Array]:
+    return (shaped_like(x, map(_from_base64, elements(x))),)
+
+
+def decompress(x: Array, *, method: str) -> tuple[Array]:
+    """`method` is "ZLIB" or "GZIP"."""
+    room = limits.MAX_TENSOR_BYTES // 4  # zlib holds a second copy of its output while it finishes
+    results = []
+    for data in elements(x):
+        stream = zlib.decompressobj(_ZLIB_WINDOWS[method])
+        try:
+            results.append(stream.decompress(data, room))
+        except zlib.error as error:
+            raise InputError(f"the data is not in {method} format: {error}") from None
+        room -= len(results[-1])
+        if room <= 0:
+            raise LimitError("the decompressed data would fill more than a quarter of this machine's memory")
+    return (shaped_like(x, results),)
+
+
+def decode_wav(contents: Array, *, channels: int | None, samples: int | None) -> tuple[Array, int]:
+    """Samples by channels, and the rate. Missing samples are silent, and missing channels repeat the last."""
+    try:
+        with wave.open(io.BytesIO(contents.item())) as file:
+            header = file.getparams()
+            data = file.readframes(header.nframes)
+    except (wave.Error, EOFError, RuntimeError) as error:
+        raise InputError(f"the data is not a PCM WAV file: {str(error) or 'it is cut short'}") from None
+    if header.sampwidth != 2:
+        raise InputError(f"only 16-bit WAV files can be decoded, and this one has {8 * header.sampwidth} bits")
+    if len(data) != 2 * header.nframes * header.nchannels:
+        raise InputError("the WAV file is cut short")
+    stored = np.frombuffer(data, np.int16).reshape(header.nframes, header.nchannels)[:samples]
+    shape = (header.nframes if samples is None else samples, header.nchannels if channels is None else channels)
+    limits.check_tensor_size(shape, dtypes.FLOAT32.itemsize)
+    audio = np.zeros(shape, dtypes.FLOAT32)
+    audio[: len(stored)] = stored.take(np.arange(shape[1]), axis=1, mode="clip")
+    audio /= _FULL_SCALE
+    return audio, header.framerate
+
+
+def encode_wav(audio: Array, rate: Array) -> tuple[Array]:
+    if rate <= 0 or not 0 < audio.shape[1] < _FULL_SCALE:
+        raise InputError(f"a WAV file cannot have {audio.shape[1]} channels at a rate of {rate}")
+    scaled = audio.astype(dtypes.FLOAT64) * _FULL_SCALE
+    samples = np.trunc(scaled + np.copysign(0.5, scaled)).clip(-_FULL_SCALE, _FULL_SCALE - 1).astype(np.int16)
+    buffer = io.BytesIO()
+    with wave.open(buffer, "wb") as file:
+        file.setparams((audio.shape[1], 2, int(rate), len(audio), "NONE", ""))
+        file.writeframes(samples.tobytes())
+    return (np.array(buffer.getvalue(), dtypes.STRING),)
