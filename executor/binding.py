@@ -1,14 +1,61 @@
-"""The table from core ops to compiled kernels. An op that has none, or whose binder declines, runs in NumPy."""
+"""Chooses compiled kernels for the nodes of a graph. A kernel may take in the work of nodes before its own.
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+A node whose op has no binder, or whose binders decline, runs in NumPy.
+"""
 
-from tfthaw.graph.ir import Node, Value
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from tfthaw.errors import Error
+from tfthaw.graph.ir import Effect, Node, Value
+from tfthaw.graph.types import TensorType, Type
 from tfthaw.kernels.cpu.kernel import Kernel
 
-# What is derived from constants, such as packed weights. It outlives the plans for single shapes. A constant Value
-# is the same object in all of them, and so makes a good key.
-Weights: TypeAlias = dict[Hashable, Any]
+Derived = TypeVar("Derived")
+
+
+def is_plain(type: Type) -> bool:
+    """Whether it is a known number of bytes, and not none, as kernels and the arena need."""
+    return isinstance(type, TensorType) and bool(type.size) and not type.dtype.hasobject
+
+
+def is_bindable(node: Node) -> bool:
+    """Whether its rule has seen all that it checks, and it works on plain tensors."""
+    sizes = node.op.sizes
+    operands = all(v.const is not None if k in sizes else is_plain(v.type) for k, v in enumerate(node.inputs))
+    return operands and node.effect is Effect.NONE and all(is_plain(value.type) for value in node.outputs)
+
+
+class Weights:
+    """What is derived from constants, such as packed filters. It outlives the plans for single shapes."""
+
+    def __init__(self) -> None:
+        self._derived: dict[Hashable, Any] = {}
+
+    def derive(self, key: Hashable, make: Callable[[], Derived]) -> Derived:
+        """A constant Value is the same object in every plan, and so makes a good part of a key."""
+        if key not in self._derived:
+            self._derived.setdefault(key, make())
+        return self._derived[key]
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What a binder knows of the region that its node is in."""
+
+    weights: Weights
+    uses: Mapping[Value, int]
+    positions: Mapping[Node, int]  # of the bindable nodes
+
+    def producer(self, value: Value) -> Node | None:
+        """The node behind a value, if a kernel may do its work instead."""
+        return value.node if value.node in self.positions else None
+
+    def is_sole_use(self, value: Value) -> bool:
+        """Whether doing that work also saves it."""
+        return value.node in self.positions and self.uses[value] == 1
 
 
 class Bound(NamedTuple):
@@ -18,22 +65,36 @@ class Bound(NamedTuple):
     inputs: Sequence[Value]
 
 
-Binder: TypeAlias = Callable[[Node, Weights], Bound | None]
+Binder: TypeAlias = Callable[[Node, Surroundings], Bound | None]
 
-BINDERS: dict[str, Binder] = {}
-BOUND_LATE: set[str] = set()
+BINDERS: dict[str, list[Binder]] = defaultdict(list)
 
 
-def binds(*names: str, late: bool = False) -> Callable[[Binder], Binder]:
-    """Register the binder of core ops. It sees only nodes whose tensors are numeric, not empty and of known shape.
-
-    With `late`, the kernel gains so much that it is also bound during a run, for shapes that depend on data.
-    """
+def binds(*names: str, first: bool = False) -> Callable[[Binder], Binder]:
+    """Register a binder for core ops. It sees only bindable nodes. With `first`, it goes before the op's others."""
 
     def register(binder: Binder) -> Binder:
-        BINDERS.update(dict.fromkeys(names, binder))
-        if late:
-            BOUND_LATE.update(names)
+        for name in names:
+            BINDERS[name].insert(0 if first else len(BINDERS[name]), binder)
         return binder
 
     return register
+
+
+def choose_kernels(
+    nodes: Sequence[Node], results: Sequence[Value], uses: Mapping[Value, int], weights: Weights
+) -> dict[Node, Bound | None]:
+    """The nodes that are left to run, in order, each with its kernel if it has one."""
+    surroundings = Surroundings(weights, uses, {node: k for k, node in enumerate(nodes) if is_bindable(node)})
+    needed = set(results)
+    chosen: dict[Node, Bound | None] = {}
+    for node in reversed(nodes):
+        if node.effect is not Effect.WRITE and needed.isdisjoint(node.outputs):
+            continue
+        binders = BINDERS.get(node.op.name, ()) if node in surroundings.positions else ()
+        try:
+            chosen[node] = bound = next(filter(None, (binder(node, surroundings) for binder in binders)), None)
+        except Error as error:
+            raise error.at(*node.origin) from None
+        needed.update(bound.inputs if bound else node.inputs + node.captures)
+    return dict(reversed(chosen.items()))

@@ -7,7 +7,6 @@ from tfthaw.executor.caches import BoundedCache
 from tfthaw.executor.plan import Plan
 from tfthaw.graph import builder
 from tfthaw.graph.ir import MAX_PARTIAL_SIZE, Graph, Node, NotStaticError, Value
-from tfthaw.graph.ops.control import DEFERRED
 from tfthaw.graph.types import TensorType
 
 SHAPES_KEPT = 64
@@ -59,14 +58,14 @@ def checked(node: Node, function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Specialised:
-    """Builds and plans a node anew for the shapes that it is given."""
+    """Builds and plans a deferred node anew for the shapes that it is given."""
 
     def __init__(self, node: Node, plan_graph: Callable[[Graph], Plan]) -> None:
         self.node = node
         self.plan_graph = plan_graph
         self.plans: BoundedCache[tuple[Any, ...], Plan] = BoundedCache(SHAPES_KEPT)
         self.tensors = [k for k, v in enumerate(node.inputs) if isinstance(v.type, TensorType) and v.const is None]
-        self.constants = _size_operands(node)  # grows to what a deferred node turns out to need
+        self.constants: list[int] = node.attrs.get("constants", [])  # grows to what the node turns out to need
 
     def __call__(self, *operands: Any) -> list[Any]:
         # First shapes alone, then the operands that look like sizes or axes, then all that are small, then all.
@@ -95,9 +94,7 @@ class Specialised:
         def build(*inputs: Value) -> Sequence[Value]:
             chosen = [value if value.is_literal else given for value, given in zip(values, inputs, strict=True)]
             builder.current().origin = self.node.origin
-            if self.node.op is DEFERRED:
-                return self.node.attrs["build"](*chosen)
-            return builder.emit(self.node.op, chosen, self.node.attrs)
+            return self.node.attrs["build"](*chosen)
 
         plan = self.plan_graph(builder.trace(build, [value.type for value in values]))
         return self.plans.keep(key, plan) if cacheable else plan

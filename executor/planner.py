@@ -1,5 +1,6 @@
 """Turns a graph into a plan: chooses a kernel or a NumPy call for each node, and a place for each value."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,20 +11,18 @@ from typing import Any
 import numpy as np
 
 import tfthaw.executor.binders  # noqa: F401  (fills the table)
-from tfthaw.errors import Error
 from tfthaw.executor import dynamic
-from tfthaw.executor.binding import BINDERS, BOUND_LATE, Bound, Weights
+from tfthaw.executor.binding import Bound, Weights, choose_kernels, is_bindable, is_plain
 from tfthaw.executor.instructions import Call, Copy, Jump, Label, Operation, Place, Run
 from tfthaw.executor.memory import plan_memory
+from tfthaw.executor.outlining import outline
 from tfthaw.executor.plan import Plan
 from tfthaw.executor.resources import Resources
 from tfthaw.graph.ir import Graph, Node, Origin, Value
+from tfthaw.graph.matching import RESHAPING_OPS
 from tfthaw.graph.ops.control import DEFERRED, IF, WHILE
 from tfthaw.graph.types import TensorType, Type
 from tfthaw.kernels.dtypes import Array
-
-# With known shapes, these give the same bytes another name.
-ALIASING_OPS = frozenset({"reshape", "squeeze", "unsqueeze", "stop_gradient"})
 
 # Loop state and branch results up to this size are kept in the arena even if NumPy computes them.
 CHEAP_TO_COPY = 256
@@ -37,11 +36,11 @@ class Setting:
     threads: int | None = None
     compiled: bool = True  # whether to use the compiled kernels
     arenas: list[Array] = field(default_factory=list)
-    weights: Weights = field(default_factory=dict)
+    weights: Weights = field(default_factory=Weights)
 
 
 def plan_graph(graph: Graph, setting: Setting) -> Plan:
-    planner = _Planner(setting)
+    planner = _Planner(setting, graph)
     inputs = [Place(value.type, in_slot=True) for value in graph.inputs]
     planner.region(graph, inputs)
     results = [planner.as_object(value) for value in graph.outputs]
@@ -49,9 +48,9 @@ def plan_graph(graph: Graph, setting: Setting) -> Plan:
     return Plan(code, inputs, results, arena_size, setting.arenas, setting.threads)
 
 
-def _is_plain(type: Type) -> bool:
-    """Whether it is a known number of bytes, as kernels and the arena need."""
-    return isinstance(type, TensorType) and bool(type.size) and not type.dtype.hasobject
+def _is_alias(node: Node) -> bool:
+    """With known shapes, a reshape gives the same bytes another name."""
+    return node.op.name in RESHAPING_OPS and is_bindable(node)
 
 
 def _pass_on(*objects: Any) -> tuple[Any, ...]:
@@ -59,27 +58,37 @@ def _pass_on(*objects: Any) -> tuple[Any, ...]:
 
 
 class _Planner:
-    def __init__(self, setting: Setting) -> None:
+    def __init__(self, setting: Setting, graph: Graph) -> None:
         self.setting = setting
+        self.use_counts = graph.use_counts()
         self.code: list[Operation] = []
         self.places: dict[Value, Place] = {}
-        self.kernels: dict[Node, Bound | None] = {}
+        self.chosen: dict[Graph, dict[Node, Bound | None]] = {}
         self.origin = Origin()
         self.graph: Graph | None = None
         self.uses: Counter[Value] = Counter()  # of the values that the current region defines
 
+    def steps(self, graph: Graph) -> dict[Node, Bound | None]:
+        if not self.setting.compiled:
+            return dict.fromkeys(graph.nodes)
+        if graph not in self.chosen:
+            nodes = outline(graph.nodes, self.use_counts)
+            self.chosen[graph] = choose_kernels(nodes, graph.outputs, self.use_counts, self.setting.weights)
+        return self.chosen[graph]
+
     def region(self, graph: Graph, inputs: Sequence[Place]) -> None:
         outer = self.graph, self.uses, self.origin
-        self.graph, self.uses = graph, Counter(graph.outputs)
-        self.uses.update(value for node in graph.nodes for value in node.inputs + node.captures)
+        steps = self.steps(graph)
+        operands = {node: bound.inputs if bound else node.inputs + node.captures for node, bound in steps.items()}
+        self.graph, self.uses = graph, Counter(itertools.chain(graph.outputs, *operands.values()))
         captured = set(graph.captures)
         for value, place in zip(graph.inputs, inputs, strict=True):
             self.define(value, place)
-        for node in graph.nodes:
+        for node, bound in steps.items():
             self.origin = node.origin
-            for value, place in zip(node.outputs, self.node(node), strict=True):
+            for value, place in zip(node.outputs, self.run(node, bound) if bound else self.node(node), strict=True):
                 self.define(value, place)
-            for value in node.inputs + node.captures:
+            for value in operands[node]:
                 if not value.is_literal and value not in captured:
                     self.places[value].pending -= 1
         self.graph, self.uses, self.origin = outer
@@ -100,9 +109,7 @@ class _Planner:
         """The place of a value, for a kernel."""
         place = self.place(value)
         if place.constant is not None and not (place.constant.flags.c_contiguous and place.constant.flags.aligned):
-            if ("contiguous", value) not in self.setting.weights:
-                self.setting.weights["contiguous", value] = place.constant.copy()
-            return Place(value.type, self.setting.weights["contiguous", value])
+            return Place(value.type, self.setting.weights.derive((value, "contiguous"), place.constant.copy))
         place.addressed = True
         return place
 
@@ -112,8 +119,10 @@ class _Planner:
         if place.pinned:
             source, place = place, Place(value.type, addressed=True, from_kernel=True)
             self.code.append(Copy((source,), (place,)))
+        if place.from_kernel and not place.in_slot:
+            place.type = value.type  # kernels see only bytes, so the array can be made in the shape that is wanted
         place.in_slot, place.owner = place.constant is None, None
-        if place.type == value.type or not _is_plain(value.type):
+        if place.type == value.type or not is_plain(value.type):
             return place
         return self.call(methodcaller("reshape", value.shape), [place], [value.type])[0]
 
@@ -124,38 +133,21 @@ class _Planner:
         self.code.append(Call(function, inputs, outputs, multiple, self.origin))
         return outputs
 
-    def is_alias(self, node: Node) -> bool:
-        plain = node.op.name in ALIASING_OPS and _is_plain(node.inputs[0].type) and _is_plain(node.outputs[0].type)
-        return plain and dynamic.is_static(node)
-
-    def kernel(self, node: Node) -> Bound | None:
-        if node not in self.kernels:
-            binder = BINDERS.get(node.op.name) if self.setting.compiled else None
-            data = [value for k, value in enumerate(node.inputs) if k not in node.op.sizes]
-            plain = all(_is_plain(value.type) for value in (*data, *node.outputs)) and dynamic.is_static(node)
-            try:
-                self.kernels[node] = binder(node, self.setting.weights) if binder and plain else None
-            except Error as error:
-                raise error.at(*node.origin) from None
-        return self.kernels[node]
-
     def node(self, node: Node) -> Sequence[Place]:
         if node.op is IF:
             return self.branches(node)
         if node.op is WHILE:
             return self.loop(node)
-        if self.is_alias(node):
+        if _is_alias(node):
             return [self.place(node.inputs[0])]
-        if bound := self.kernel(node):
-            return self.run(node, bound)
         inputs, types = [self.as_object(value) for value in node.inputs], [value.type for value in node.outputs]
-        static = dynamic.is_static(node)
-        if node.op is DEFERRED or (not static and self.setting.compiled and node.op.name in BOUND_LATE):
+        if node.op is DEFERRED:
             inner = partial(plan_graph, setting=replace(self.setting, arenas=[]))
             return self.call(dynamic.Specialised(node, inner), inputs, types, multiple=True)
         assert node.op.evaluate is not None
         function = partial(node.op.evaluate, **node.attrs) if node.attrs else node.op.evaluate
-        return self.call(function if static else dynamic.checked(node, function), inputs, types, node.op.multiple)
+        function = function if dynamic.is_static(node) else dynamic.checked(node, function)
+        return self.call(function, inputs, types, node.op.multiple)
 
     def run(self, node: Node, bound: Bound) -> list[Place]:
         inputs = [self.as_bytes(value) for value in bound.inputs]
@@ -171,21 +163,23 @@ class _Planner:
         )
         return outputs
 
-    def meeting_place(self, type: Type, sources: Sequence[Value]) -> Place:
-        """The place of a branch's result or a loop's state, to which the sources are moved."""
-        if _is_plain(type):
+    def meeting_place(self, type: Type, regions: Sequence[Graph], position: int) -> Place:
+        """The place of a branch's result or a loop's state, to which that output of each region is moved."""
+        if is_plain(type):
             place = Place(type, addressed=True, pinned=True)
-            if place.nbytes <= CHEAP_TO_COPY or all(self.is_compiled(value) for value in sources):
+            if place.nbytes <= CHEAP_TO_COPY or not any(self.is_from_python(each, position) for each in regions):
                 return place
         return Place(type, in_slot=True)
 
-    def is_compiled(self, value: Value) -> bool:
+    def is_from_python(self, region: Graph, position: int) -> bool:
+        value = region.outputs[position]
+        while value.node is not None and _is_alias(value.node):
+            value = value.node.inputs[0]
         node = value.node
-        while node is not None and self.is_alias(node):
-            node = node.inputs[0].node
-        if node is not None and node.regions:
-            return all(self.is_compiled(each) for each in node.regions[-1].outputs if each.type == value.type)
-        return node is not None and self.kernel(node) is not None
+        if node is None or value in region.captures or self.steps(region).get(node):
+            return False
+        inner = node.regions[1:] if node.op is WHILE else node.regions
+        return not inner or any(self.is_from_python(each, node.outputs.index(value)) for each in inner)
 
     def move(self, values: Sequence[Value], targets: Sequence[Place]) -> None:
         """All at once: a value may be in one of the targets."""
@@ -211,8 +205,7 @@ class _Planner:
         self.code.append(Jump(targets, [place]))
 
     def branches(self, node: Node) -> Sequence[Place]:
-        columns = zip(node.outputs, *(region.outputs for region in node.regions), strict=True)
-        results = [self.meeting_place(output.type, sources) for output, *sources in columns]
+        results = [self.meeting_place(value.type, node.regions, k) for k, value in enumerate(node.outputs)]
         starts, end = [Label() for _ in node.regions], Label()
         self.jump_on(node.inputs[0], starts)
         for start, region in zip(starts, node.regions, strict=True):
@@ -225,7 +218,7 @@ class _Planner:
 
     def loop(self, node: Node) -> Sequence[Place]:
         test, body = node.regions
-        state = [self.meeting_place(now.type, [after]) for now, after in zip(body.inputs, body.outputs, strict=True)]
+        state = [self.meeting_place(value.type, [body], k) for k, value in enumerate(body.inputs)]
         self.move(node.inputs, state)
         top, start, end = Label(), Label(), Label()
         self.code.append(top)

@@ -46,6 +46,7 @@ class Source:
     scaled: bool = False
     table_rows: int = 0
     index_dtype: DType = INT64
+    gather_node: tuple[str | None, str | None] = (None, None)  # the name and op to blame for a bad pick
 
 
 def scatter(
@@ -131,7 +132,10 @@ def bind_scatter(
 
     def explain(target: Array, indices: Array, updates: Array, *rest: Array) -> None:
         if gathers:
-            check_indices(rest[0], source.table_rows)
+            try:
+                check_indices(rest[0], source.table_rows)
+            except InputError as error:
+                raise error.at(*source.gather_node) from None
         check_scatter_values(
             target_shape,
             indices.reshape(indices_shape),

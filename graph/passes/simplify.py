@@ -1,0 +1,124 @@
+"""Shares equal nodes, and replaces small patterns with cheaper ones that give the same values."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from tfthaw.graph import builder, ops
+from tfthaw.graph.ir import MAX_PARTIAL_SIZE, Effect, Graph, Node, Value
+from tfthaw.graph.matching import RESHAPING_OPS, before_reshapes, made_by, name_of, scalar, uniform
+from tfthaw.graph.ops.convolution import conv
+from tfthaw.graph.passes.dense_lists import densify_lists
+from tfthaw.graph.passes.layer_norms import as_layer_norm
+from tfthaw.graph.rewriter import Rewriter
+from tfthaw.graph.types import TensorType
+from tfthaw.kernels import sliding
+
+# Each is given a new node, and gives a value to use instead of its result, or None.
+Rule = Callable[[Node], Value | None]
+
+
+def _keeps_shape(x: Value, other: Value) -> bool:
+    """Whether broadcasting with `other` is sure to leave the shape of `x` as it is."""
+    if x.shape is None or other.size is None or other.rank > x.rank:
+        return other.shape == ()
+    return all(size in (1, own) for size, own in zip(other.dims[::-1], x.dims[::-1], strict=False))
+
+
+def _arithmetic(node: Node) -> Value | None:
+    function = name_of(node)
+    neutral = 1 if function in ("mul", "div") else 0
+    # Adding a float zero stays, since it turns -0 into +0.
+    if node.inputs[0].dtype.kind in "iu" or (node.inputs[0].dtype.kind == "f" and function != "add"):
+        for x, other in (node.inputs, node.inputs[::-1]) if function in ("add", "mul") else (node.inputs,):
+            if other.size is not None and _keeps_shape(x, other) and uniform(other) == neutral:
+                return x
+    return as_layer_norm(node.outputs[0]) if function != "sub" else None
+
+
+def _power(node: Node) -> Value | None:
+    x, exponent = node.inputs
+    if x.dtype.kind != "f" or x.dtype.itemsize < 4 or not _keeps_shape(x, exponent) or scalar(exponent) not in (2, 3):
+        return None
+    return ops.apply("square", x) if scalar(exponent) == 2 else ops.apply("square", x) * x
+
+
+def _transposes(node: Node) -> Value | None:
+    inner = made_by(node.inputs[0], "transpose")
+    if inner is None:
+        return None
+    return ops.transpose(inner.inputs[0], order=tuple(inner.attrs["order"][axis] for axis in node.attrs["order"]))
+
+
+def _reshapes(node: Node) -> Value | None:
+    source, result = before_reshapes(node.inputs[0]), node.outputs[0]
+    if source is node.inputs[0] or not result.size or source.size != result.size:
+        return None
+    return ops.reshape(source, ops.vector(result.static_shape))
+
+
+def _transposed_product(node: Node) -> Value | None:
+    operands, attrs = list(node.inputs), dict(node.attrs)
+    for position, flag in enumerate(("transpose_a", "transpose_b")):
+        inner, rank = made_by(operands[position], "transpose"), operands[position].rank
+        if inner and inner.attrs["order"] == (*range(rank - 2), rank - 1, rank - 2):
+            operands[position], attrs[flag] = inner.inputs[0], not attrs[flag]
+    return None if attrs == node.attrs else ops.matmul(*operands, **attrs)
+
+
+def _padded_convolution(node: Node) -> Value | None:
+    pad, attrs = made_by(node.inputs[0], "pad"), node.attrs
+    if pad is None or pad.attrs["mode"] != "constant" or pad.inputs[1].const is None or scalar(pad.inputs[2]) != 0:
+        return None
+    batch, *extra, channels = pad.inputs[1].array.tolist()
+    sizes, window = node.inputs[0].dims[1:-1], node.inputs[1].static_shape[:-2] if node.inputs[1].size else None
+    if any(batch + channels) or window is None or (attrs["padding"] == "same" and None in sizes):
+        return None
+    own = sliding.resolve_padding(attrs["padding"], sizes, window, attrs["strides"], attrs["dilations"])
+    padding = tuple((a + before, b + after) for (a, b), (before, after) in zip(own, extra, strict=True))
+    return conv(pad.inputs[0], node.inputs[1], **{**attrs, "padding": padding})
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(("add", "sub", "mul", "div"), _arithmetic),
+    **dict.fromkeys(RESHAPING_OPS, _reshapes),
+    "pow": _power,
+    "transpose": _transposes,
+    "matmul": _transposed_product,
+    "conv": _padded_convolution,
+    "stop_gradient": lambda node: node.inputs[0],
+}
+
+
+def _identity(value: Value) -> Hashable:
+    """Small constants count as the same if they are equal."""
+    array = value.const
+    if array is None or array.size > MAX_PARTIAL_SIZE or array.dtype.hasobject:
+        return value
+    return array.dtype, array.shape, array.tobytes()
+
+
+class _Simplifier(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.known: dict[Any, tuple[builder.Builder, Sequence[Value]]] = {}
+
+    def rewrite(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if node.effect is not Effect.NONE or node.regions or not all(type(v.type) is TensorType for v in node.outputs):
+            return self.copy(node, inputs)
+        key: Any = (node.op, *map(_identity, inputs), *node.attrs.items())
+        try:
+            scope, outputs = self.known.get(key, (None, ()))
+        except TypeError:  # an attribute that cannot be hashed
+            return self.copy(node, inputs)
+        if scope is None or not builder.current().is_within(scope):
+            outputs = self.copy(node, inputs)
+            made, rule = outputs[0].node if outputs else None, RULES.get(name_of(node))
+            if rule and made and made.op is node.op and outputs[0] not in inputs:
+                outputs = [rule(made) or outputs[0]]
+            self.known[key] = builder.current(), outputs
+        return outputs
+
+
+def simplify(graph: Graph) -> Graph:
+    """For running or exporting, not for differentiating: stop_gradient is dropped."""
+    return _Simplifier().apply(densify_lists(graph))
