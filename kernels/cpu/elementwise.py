@@ -155,4 +155,4 @@ def compare(a: Array, b: Array, *, function: str) -> Any:
 def cast(x: Array, *, dtype: DType) -> Array:
     if x.dtype == object and dtype.kind == "i":  # a partly known shape, which no choice of index type changes
         return x
-    return (x.real if dtypes.is_complex(x.dtype) and dtype.kind not in "cb" else x).astype(dtype)
+    return (x.real if dtypes.is_complex(x.dtype) and not dtypes.is_complex(dtype) else x).astype(dtype)

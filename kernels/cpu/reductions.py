@@ -48,7 +48,8 @@ def reduce(x: Array, *, reduction: str, axes: tuple[int, ...], keep_dims: bool) 
 def arg_reduce(x: Array, *, reduction: str, axis: int, dtype: DType) -> Any:
     if dtypes.is_float(x.dtype):  # TensorFlow passes over NaN
         x = widen(x)
-        x = np.where(np.isnan(x), identity(reduction, x.dtype), x)
+        if (missing := np.isnan(x)).any():
+            x = np.where(missing, identity(reduction, x.dtype), x)
     return x.argmax(axis) if reduction == "max" else x.argmin(axis)
 
 
@@ -60,7 +61,28 @@ def scan(x: Array, *, reduction: str, axis: int, exclusive: bool, reverse: bool)
     return np.moveaxis(running[:: -1 if reverse else 1], 0, axis)
 
 
+def _descending(lines: Array) -> Array:
+    """The order that puts the largest first; of equal elements, the one with the lower index."""
+    return lines.shape[-1] - 1 - np.argsort(lines[..., ::-1], axis=-1, kind="stable")[..., ::-1]
+
+
+def _largest(lines: Array, k: int) -> Array:
+    """The indices of each line's k largest elements, in rising order of index, found in linear time."""
+    cut = np.partition(lines, -k)[..., -k, None]
+    chosen = lines >= cut
+    if np.count_nonzero(chosen) > k * cut.size:  # elements equal to the cut fill the places that are left
+        tied = lines == cut
+        surplus = chosen.sum(-1, keepdims=True) - k
+        chosen &= ~tied | (tied[..., ::-1].cumsum(-1)[..., ::-1] > surplus)
+    return np.flatnonzero(chosen).reshape(*lines.shape[:-1], k) % lines.shape[-1]
+
+
 def top_k(x: Array, k: Array, *, index_dtype: DType) -> tuple[Array, Array]:
-    """The largest first; of equal elements, the one with the lower index first."""
-    order = x.shape[-1] - 1 - np.argsort(widen(x)[..., ::-1], axis=-1, kind="stable")[..., ::-1][..., : int(k)]
+    """The largest first; of equal elements, the one with the lower index first. NaN is the largest of all."""
+    lines, count = widen(x), int(k)
+    if 0 < count < x.shape[-1] // 4 and not np.isnan(lines).any():
+        order = _largest(lines, count)
+        order = np.take_along_axis(order, _descending(np.take_along_axis(lines, order, -1)), -1)
+    else:
+        order = _descending(lines)[..., :count]
     return np.take_along_axis(x, order, -1), order

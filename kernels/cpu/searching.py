@@ -33,4 +33,6 @@ def searchsorted(rows: Array, values: Array, *, right: bool) -> Array:
     found = np.empty(values.shape, np.int64)
     for position, (row, wanted) in enumerate(zip(widen(rows), widen(values), strict=True)):
         found[position] = np.searchsorted(row, wanted, "right" if right else "left")
+    if not right:  # nothing is less than NaN
+        found[values != values] = 0
     return found
