@@ -29,11 +29,14 @@ class _Band(NamedTuple):
     def rank(self) -> int:
         return 1 if self.low == self.high else 2
 
+    def require_inside(self, x: Value) -> None:
+        _, height, width = _matrix_sizes(x)
+        for k in sorted({self.low, self.high} - {0}):
+            ops.require(ops.as_index(width if k > 0 else height) > abs(k), f"the matrices have no diagonal {k}")
+
     def positions(self, rows: Size, columns: Size) -> Value:
         """Where each packed element is in a flattened matrix; -1 for padding."""
         height, width = ops.as_index(rows), ops.as_index(columns)
-        for k in {self.low, self.high} - {0}:
-            ops.require((-height < k) & (width > k), f"the matrix has no diagonal {k}: its sizes are", height, width)
         longest = ops.apply("minimum", height + min(self.high, 0), width - max(self.low, 0))
         diagonal = self.high - ops.iota(self.high - self.low + 1)[:, None]
         row, column = ops.apply("maximum", -diagonal, 0), ops.apply("maximum", diagonal, 0)
@@ -63,7 +66,9 @@ def _with_band(x: Value, diagonals: Value, band: _Band) -> Value:
 
 @lowers("BatchMatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
 def MatrixSetDiag(x: Value, diagonals: Value, k: Value | None = None, *, align: str = "LEFT_LEFT") -> Value:
-    return _with_band(x, diagonals, _Band.of(k, align))
+    band = _Band.of(k, align)
+    band.require_inside(x)
+    return _with_band(x, diagonals, band)
 
 
 @lowers("BatchMatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
@@ -71,6 +76,7 @@ def MatrixDiagPart(
     x: Value, k: Value | None = None, padding: Value | None = None, *, align: str = "LEFT_LEFT"
 ) -> Value:
     band = _Band.of(k, align)
+    band.require_inside(x)
     batch, rows, columns = _matrix_sizes(x)
     positions = band.positions(rows, columns)
     flat = ops.reshape(x, ops.vector([*batch, rows * columns]))

@@ -21,6 +21,12 @@ refuse(
     *("TensorArrayGrad", "TensorArrayGradV2", "TensorArrayGradV3", "TensorArrayGradWithShape"),
     *("Stack", "StackPush", "StackPop", "StackClose", "StackV2", "StackPushV2", "StackPopV2", "StackCloseV2"),
 )
+_RETIRED = ("", "Read", "Write", "Gather", "Scatter", "Concat", "Split", "Size", "Close")
+refuse(
+    "TensorArrays from before TensorFlow 1.0 have no flow that starts at the array",
+    *(f"TensorArray{name}{version}" for name in _RETIRED for version in ("", "V2")),
+    *("TensorArrayPack", "TensorArrayUnpack"),
+)
 
 
 def _write(flow: Value, indices: Value, value: Value) -> Value:

@@ -1,0 +1,220 @@
+"""Replaces lists of fixed length, whose elements all have one shape, by tensors with a row for each element.
+
+Results stay the same, and so do the errors for bad indices. The one difference: where a list cannot tell the shape
+of an element that was never set, and fails, the tensor has a row of zeros.
+"""
+
+import functools
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tfthaw.graph import ops
+from tfthaw.graph.ir import Graph, Node, Value
+from tfthaw.graph.ops.control import IF, WHILE
+from tfthaw.graph.ops.lists import FITS, ListType, list_type
+from tfthaw.graph.ops.shaping import Size
+from tfthaw.graph.passes.size_origins import Origins, SizeOrigin, own_origins, steady_origins
+from tfthaw.graph.rewriter import Rewriter
+from tfthaw.graph.types import TensorType, Type
+from tfthaw.kernels.cpu.lists import read_shape
+
+SOURCES = ("list_new", "list_unstack")
+READS = ("list_get", "list_stack")
+DENSE_OPS = frozenset({*SOURCES, *READS, "list_set", "list_length", "if", "while", "undefined"})
+
+
+def densify_lists(graph: Graph, *, static_writes: bool = False) -> Graph:
+    """With `static_writes`, a list that is written is replaced only if all of its sizes are known.
+
+    That is for an executor, which can then write in place; a scatter that copies would take quadratic time.
+    """
+    # Each round can make more sizes known or traceable, as when a loop writes what it reads from another list.
+    while dense := [group for group in _groups(graph) if group.prepare(static_writes)]:
+        graph = _Densifier(dense).apply(graph)
+    return graph
+
+
+def _is_list(value: Value) -> bool:
+    return isinstance(value.type, ListType)
+
+
+@dataclass(eq=False)
+class _Group:
+    """Lists that flow into each other, and so are replaced together or not at all."""
+
+    values: list[Value] = field(default_factory=list)
+    around: dict[Node, tuple[Node, ...]] = field(default_factory=dict)  # each node on them, with those that enclose it
+    is_result: bool = False
+    sizes: Origins = ()  # of an element
+    first_user: Node | None = None  # where the tensor is made, if its sizes are not known any sooner
+
+    def nodes(self, *names: str) -> list[Node]:
+        return [node for node in self.around if node.op.name in names]
+
+    def prepare(self, static_writes: bool) -> bool:
+        """Whether the lists can be replaced; if so, work out how."""
+        item = self._item_type()
+        if item is None or item.shape is None:
+            return False
+        if not self.nodes("list_new", "list_set"):
+            return True
+        if static_writes and (item.dtype.hasobject or any(list_type(v).length is None for v in self.values)):
+            return False
+        if not all(map(self._writes_in_place, self.nodes("list_set"))):
+            return False
+        if item.size is not None:
+            self.sizes = own_origins(Value(item))
+            return True
+        return not static_writes and self._trace_sizes()
+
+    def _item_type(self) -> TensorType | None:
+        """What covers every element, if nothing but tensors of one dtype is put in or taken out by known ops."""
+        if self.is_result or not self.nodes(*SOURCES) or any(node.op.name not in DENSE_OPS for node in self.around):
+            return None
+        shapes = [node.inputs[node.op.name == "list_unstack"] for node in self.nodes(*SOURCES)]
+        if any(shape.const is None for shape in shapes + [node.inputs[-1] for node in self.nodes(*READS)]):
+            return None
+        items: list[Type] = [item for value in self.values if (item := list_type(value).item)]
+        if not items or not all(isinstance(item, TensorType) for item in items):
+            return None
+        for node in self.nodes(*READS):
+            (result,) = node.outputs
+            stacked = node.op.name == "list_stack" or node.inputs[1].rank > 0
+            items.append(TensorType(result.dtype, result.shape and result.shape[stacked:]))
+        if any(item.dtype != items[0].dtype for item in items):
+            return None
+        return functools.reduce(lambda a, b: a.join(b), items)  # type: ignore[return-value]
+
+    def _writes_in_place(self, write: Node) -> bool:
+        """Whether a write that repeats is directly in the one loop that carries the list, and its last use there."""
+        around = self.around[write]
+        if not any(node.op is WHILE and node in self.around for node in around):
+            return True
+        if around[-1].op is not WHILE or any(node.op is WHILE and node in self.around for node in around[:-1]):
+            return False
+        body, target = around[-1].regions[1], write.inputs[0]
+        if write not in body.nodes or target in body.captures or target in body.outputs:
+            return False
+        return not any(target in node.inputs + node.captures for node in body.nodes[body.nodes.index(write) + 1 :])
+
+    def _trace_sizes(self) -> bool:
+        """For a new list with one write, which comes first or is in the loop that comes first."""
+        sources, writes = self.nodes(*SOURCES), self.nodes("list_set")
+        if len(sources) != 1 or len(writes) != 1 or sources[0].op.name != "list_new" or self.nodes("if"):
+            return False
+        (_, indices, value), created = writes[0].inputs, sources[0].outputs[0]
+        users = [node for node in self.around if created in node.inputs and node.op.name != "list_length"]
+        if len(users) != 1 or value.shape is None or self._is_yielded(created):
+            return False
+        self.first_user = users[0]
+        origins = None
+        if self.first_user is writes[0]:
+            origins = own_origins(value)
+        elif self.around[writes[0]][-1:] == (self.first_user,):
+            origins = steady_origins(self.first_user, value)
+        self.sizes = origins[indices.rank :] if origins else ()
+        return origins is not None
+
+    def _is_yielded(self, value: Value) -> bool:
+        return any(value in region.outputs for node in self.around for region in node.regions)
+
+
+def _walk(graph: Graph, around: tuple[Node, ...] = ()) -> Iterator[tuple[Node, tuple[Node, ...]]]:
+    for node in graph.nodes:
+        yield node, around
+        for region in node.regions:
+            yield from _walk(region, (*around, node))
+
+
+def _flows(node: Node) -> list[Sequence[Value]]:
+    """The sets of a node's lists that must have one representation."""
+    columns: list[Sequence[Value]]
+    if node.op is WHILE:
+        test, body = node.regions
+        columns = list(zip(node.inputs, test.inputs, body.inputs, body.outputs, node.outputs, strict=True))
+    elif node.op is IF:
+        columns = list(zip(node.outputs, *(region.outputs for region in node.regions), strict=True))
+    else:
+        columns = [node.inputs + node.outputs]
+    return [found for column in columns if (found := list(filter(_is_list, column)))]
+
+
+def _groups(graph: Graph) -> list[_Group]:
+    group_of: dict[Value, _Group] = {}
+    for node, around in _walk(graph):
+        for values in _flows(node):
+            groups = {group_of.setdefault(value, _Group([value])) for value in values}
+            largest = max(groups, key=lambda group: len(group.values))
+            for group in groups - {largest}:
+                largest.values += group.values
+                largest.around |= group.around
+                group_of.update(dict.fromkeys(group.values, largest))
+            largest.around[node] = around
+    for value in graph.inputs + graph.outputs:
+        if value in group_of:
+            group_of[value].is_result = True
+    return list(dict.fromkeys(group_of.values()))
+
+
+def _takes_every_row(indices: Value, rows: Value) -> bool:
+    every = indices.const is not None and indices.shape == rows.dims[:1]
+    return every and np.array_equal(indices.array, np.arange(indices.array.size))
+
+
+class _Densifier(Rewriter):
+    def __init__(self, groups: Sequence[_Group]) -> None:
+        super().__init__()
+        self.group_of = {value: group for group in groups for value in group.values}
+        self.made_at: dict[Node, list[_Group]] = defaultdict(list)
+        for group in groups:
+            if group.first_user:
+                self.made_at[group.first_user].append(group)
+
+    def rewrite(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        for group in self.made_at.get(node, ()):
+            (source,) = group.nodes("list_new")
+            zeros = self._zeros(source, group)
+            inputs = [zeros if old in source.outputs else new for old, new in zip(node.inputs, inputs, strict=True)]
+        name = node.op.name
+        if not name.startswith("list_") or (node.outputs if name in SOURCES else node.inputs)[0] not in self.group_of:
+            return self.copy(node, inputs)
+        return [self._dense(node, *inputs)]
+
+    def _dense(self, node: Node, rows: Value, *others: Value) -> Value:
+        match node.op.name:
+            case "list_new":
+                group = self.group_of[node.outputs[0]]
+                if group.first_user:  # until then, only its length can be asked for
+                    return ops.zeros([others[0]], node.attrs["dtype"])
+                return self._zeros(node, group)
+            case "list_unstack":
+                return _with_rows_of(rows, others[0])
+            case "list_length":
+                return ops.as_index(ops.dim(rows, 0))
+            case "list_stack":
+                return _with_rows_of(rows, others[0])
+            case "list_get":
+                indices, hint = others
+                taken = rows if _takes_every_row(indices, rows) else ops.gather(rows, indices)
+                return _with_rows_of(taken, hint) if indices.rank else taken
+        indices, value = others
+        if _takes_every_row(indices, rows):
+            return ops.ensure_shape(value, shape=rows.shape, rule=FITS)
+        return ops.scatter(rows, indices, value, combiner="replace")
+
+    def _zeros(self, source: Node, group: _Group) -> Value:
+        element_shape, count, _ = map(self.new, source.inputs)
+        return _with_rows_of(ops.zeros([count, *map(self._size, group.sizes)], source.attrs["dtype"]), element_shape)
+
+    def _size(self, origin: SizeOrigin) -> Size:
+        assert origin is not None
+        parts = [ops.as_index(p if isinstance(p, int) else ops.dim(self.new(p[0]), p[1])) for p in origin]
+        return functools.reduce(lambda a, b: ops.where(ops.apply("equal", a, 1), b, a), parts) if parts else 1
+
+
+def _with_rows_of(rows: Value, element_shape: Value) -> Value:
+    shape = read_shape(element_shape.array)
+    return rows if shape is None else ops.ensure_shape(rows, shape=(None, *shape), rule=FITS)
