@@ -20,7 +20,7 @@ def widened(x: Value) -> Value:
 def same_shape(x: Value, other: Value, rule: str) -> Value:
     """`x`, which must have the shape of `other` where the core ops would broadcast."""
     merge_shapes(x.shape, other.shape, rule)
-    return x
+    return ops.reshape(x, ops.shape(other))  # which is no node once the sizes are known
 
 
 def _matching(gradient: Value, x: Value) -> Value:
@@ -113,10 +113,11 @@ def per_channel(vector: Value, x: Value, data_format: str) -> Value:
 @lowers("BiasAddV1")
 def BiasAdd(x: Value, bias: Value, *, data_format: str = "NHWC") -> Value:
     bias = ops.with_rank(bias, 1, "the bias")
-    if x.shape is not None:
-        axis = channel_axis(x, data_format)
-        rule = "the bias must have an element for each channel"
-        merge_shapes(bias.shape, x.dims[axis : axis + 1], rule)
+    if (x.shape is None or bias.size is None) and data_format == "NHWC":
+        return x + ops.reshape(bias, ops.shape(x)[-1:])  # so that a single element does not broadcast
+    channels = channel_axis(x, data_format)
+    shape = tuple(bias.dims[0] if axis == channels else None for axis in range(x.rank))
+    x = ops.ensure_shape(x, shape=shape, rule="the bias must have an element for each channel")
     return x + per_channel(bias, x, data_format)
 
 
@@ -138,7 +139,7 @@ def LogSoftmax(logits: Value) -> Value:
 
 @lowers()
 def SoftmaxCrossEntropyWithLogits(logits: Value, labels: Value) -> tuple[Value, Value]:
-    if logits.rank != 2 or (logits.dims[1] == 1 and labels.shape != logits.shape):
+    if logits.rank != 2 or logits.dims[1] in (1, None):
         logits = ops.with_rank(ops.broadcast(logits, ops.shape(logits + labels)), 2, "the broadcast logits")
     terms = ops.with_rank(labels * -LogSoftmax(logits), 2, "the broadcast labels")
     return ops.reduce(terms, reduction="sum", axes=(1,)), Softmax(logits) - labels

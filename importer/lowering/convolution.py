@@ -52,7 +52,7 @@ def Conv(x: Value, filter: Value, *, data_format: str, batch_dims: int, groups: 
 def DepthwiseConv2dNative(x: Value, filter: Value, *, node: NodeContext) -> Value:
     layout, geometry = _geometry(node)
     x, filter = layout.enter(x), ops.with_rank(filter, 4, "the filter")
-    return layout.leave(convolution.conv(x, _grouped(filter), groups=filter.dims[2], **geometry))
+    return layout.leave(convolution.conv(x, _grouped(filter), groups=filter.static_shape[2], **geometry))
 
 
 @lowers("Conv3DBackpropInputV2", ignore=GEOMETRY)
@@ -89,7 +89,7 @@ def DepthwiseConv2dNativeBackpropInput(shape: Value, filter: Value, gradient: Va
     layout, geometry = _geometry(node)
     filter = ops.with_rank(filter, 4, "the filter")
     operands = layout.enter(gradient, "the gradient"), _grouped(filter), layout.enter_shape(shape)
-    return layout.leave(convolution.conv_input_gradient(*operands, groups=filter.dims[2], **geometry))
+    return layout.leave(convolution.conv_input_gradient(*operands, groups=filter.static_shape[2], **geometry))
 
 
 @lowers(ignore=GEOMETRY)

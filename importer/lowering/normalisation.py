@@ -148,7 +148,6 @@ def LRN(x: Value, *, depth_radius: int, bias: float, alpha: float, beta: float) 
 
 @lowers()
 def LRNGrad(gradient: Value, x: Value, y: Value, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Value:
-    for each in (gradient, y):
-        same_shape(each, x, "the gradient, the input and the output must have one shape")
+    gradient, y = (same_shape(each, x, "all three operands must have one shape") for each in (gradient, y))
     operands = (widened(ops.with_rank(each, 4)) for each in (gradient, x, y))
     return ops.cast(networks.lrn_gradient(*operands, depth_radius, bias, alpha, beta), dtype=x.dtype)
