@@ -1,9 +1,18 @@
-"""The passes that a graph goes through once, whatever the sizes of its inputs."""
+"""The passes that a graph goes through before kernels are chosen for it."""
 
+from tfthaw.executor.binding import Weights
 from tfthaw.executor.loops import hoist_from_loops
+from tfthaw.executor.transposed import expand_transposed_convolutions
 from tfthaw.graph.ir import Graph
+from tfthaw.graph.passes.dense_lists import densify_lists
 from tfthaw.graph.passes.simplify import simplify
 
 
 def optimise(graph: Graph) -> Graph:
-    return hoist_from_loops(simplify(graph))
+    """Once, whatever the sizes of the inputs."""
+    return hoist_from_loops(simplify(graph, static_writes=True))
+
+
+def optimise_for_shapes(graph: Graph, weights: Weights) -> Graph:
+    """The few passes that need sizes. Each leaves at once a graph that has nothing for it."""
+    return expand_transposed_convolutions(densify_lists(graph, static_writes=True), weights)

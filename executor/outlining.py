@@ -12,14 +12,14 @@ from tfthaw.graph.ops.control import DEFERRED
 from tfthaw.graph.rewriter import Rewriter
 
 # Planning takes longer than most nodes do in NumPy. It pays for stretches that hold one of these.
-WORTH_PLANNING = frozenset({"conv", "pool"})
-_SHAPE_OPS = RESHAPING_OPS | {"shape", "ensure_shape", "window", "range"}
+WORTH_PLANNING = frozenset({"conv", "conv_input_gradient", "pool"})
+_OTHER_OPS = WORTH_PLANNING | RESHAPING_OPS | {"shape", "ensure_shape", "window", "range"}
 
 
 def outline(nodes: Sequence[Node], uses: Mapping[Value, int]) -> list[Node]:
     outlined: list[Node] = []
     for plannable, group in itertools.groupby(
-        nodes, lambda node: node.op.name in BINDERS or node.op.name in _SHAPE_OPS
+        nodes, lambda node: node.op.name in BINDERS or node.op.name in _OTHER_OPS
     ):
         run = list(group)
         dynamic = [k for k, node in enumerate(run) if not is_static(node)] if plannable else []

@@ -15,6 +15,7 @@ from tfthaw.executor import dynamic
 from tfthaw.executor.binding import Bound, Weights, choose_kernels, is_bindable, is_plain
 from tfthaw.executor.instructions import Call, Copy, Jump, Label, Operation, Place, Run
 from tfthaw.executor.memory import plan_memory
+from tfthaw.executor.optimiser import optimise_for_shapes
 from tfthaw.executor.outlining import outline
 from tfthaw.executor.plan import Plan
 from tfthaw.executor.resources import Resources
@@ -22,7 +23,10 @@ from tfthaw.graph.ir import Graph, Node, Origin, Value
 from tfthaw.graph.matching import RESHAPING_OPS
 from tfthaw.graph.ops.control import DEFERRED, IF, WHILE
 from tfthaw.graph.types import TensorType, Type
+from tfthaw.kernels.cpu import blas
 from tfthaw.kernels.dtypes import Array
+
+BLAS_OPS = frozenset({"matmul", "conv", "conv_input_gradient", "conv_filter_gradient", "linalg"})
 
 # Loop state and branch results up to this size are kept in the arena even if NumPy computes them.
 CHEAP_TO_COPY = 256
@@ -40,6 +44,8 @@ class Setting:
 
 
 def plan_graph(graph: Graph, setting: Setting) -> Plan:
+    if setting.compiled:
+        graph = optimise_for_shapes(graph, setting.weights)
     planner = _Planner(setting, graph)
     inputs = [Place(value.type, in_slot=True) for value in graph.inputs]
     planner.region(graph, inputs)
@@ -146,6 +152,8 @@ class _Planner:
             return self.call(dynamic.Specialised(node, inner), inputs, types, multiple=True)
         assert node.op.evaluate is not None
         function = partial(node.op.evaluate, **node.attrs) if node.attrs else node.op.evaluate
+        if self.setting.threads and node.op.name in BLAS_OPS:
+            function = blas.limited(function, self.setting.threads)
         function = function if dynamic.is_static(node) else dynamic.checked(node, function)
         return self.call(function, inputs, types, node.op.multiple)
 

@@ -9,7 +9,6 @@ from tfthaw.executor.optimiser import optimise
 from tfthaw.executor.plan import Plan
 from tfthaw.executor.planner import Setting, plan_graph
 from tfthaw.graph.ir import Graph
-from tfthaw.graph.passes.dense_lists import densify_lists
 from tfthaw.graph.passes.freezing import freeze_variables, written_resources
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.graph.types import Resource, TensorType
@@ -50,8 +49,6 @@ class Program:
         types = [TensorType(value.dtype, shape) for value, shape in zip(graph.inputs, shapes, strict=True)]
         if types != [value.type for value in graph.inputs]:
             graph = Rewriter().apply(graph, types)
-        if self.setting.compiled:
-            graph = densify_lists(graph, static_writes=True)  # here, because it needs the sizes
         return self.plans.keep(shapes, plan_graph(graph, self.setting))
 
     def run(self, arrays: Sequence[Array], timeout: float | None = None) -> list[Array]:

@@ -119,6 +119,6 @@ class _Simplifier(Rewriter):
         return outputs
 
 
-def simplify(graph: Graph) -> Graph:
-    """For running or exporting, not for differentiating: stop_gradient is dropped."""
-    return _Simplifier().apply(densify_lists(graph))
+def simplify(graph: Graph, *, static_writes: bool = False) -> Graph:
+    """For running or exporting, not for differentiating: stop_gradient is dropped. See also densify_lists."""
+    return _Simplifier().apply(densify_lists(graph, static_writes=static_writes))
