@@ -114,7 +114,7 @@ def _read_shape(source: Value, hint: Value, dtype: DType) -> Shape | None:
 
 
 def _stacked_type(source: Value, count: int | None, hint: Value, dtype: DType) -> Type:
-    if dtype == dtypes.VARIANT:
+    if isinstance(list_type(source).item, ListType):
         raise UnsupportedError("a list of lists cannot be made into a tensor")
     shape = merge_shapes(_read_shape(source, hint, dtype), _known_shape(hint), FITS)
     return TensorType(dtype, None if shape is None else (count, *shape))

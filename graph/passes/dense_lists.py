@@ -25,6 +25,9 @@ SOURCES = ("list_new", "list_unstack")
 READS = ("list_get", "list_stack")
 DENSE_OPS = frozenset({*SOURCES, *READS, "list_set", "list_length", "if", "while", "undefined"})
 
+# A list takes memory only for the elements that are set, and a decoder may reserve far more than it uses.
+MAX_RESERVED_BYTES = 1 << 28
+
 
 def densify_lists(graph: Graph, *, static_writes: bool = False) -> Graph:
     """With `static_writes`, a list that is written is replaced only if all of its sizes are known.
@@ -39,6 +42,12 @@ def densify_lists(graph: Graph, *, static_writes: bool = False) -> Graph:
 
 def _is_list(value: Value) -> bool:
     return isinstance(value.type, ListType)
+
+
+def _fits_a_plan(length: int | None, item: TensorType) -> bool:
+    if length is None or item.size is None or item.dtype.hasobject:
+        return False
+    return length * item.size * item.dtype.itemsize <= MAX_RESERVED_BYTES
 
 
 @dataclass(eq=False)
@@ -61,14 +70,14 @@ class _Group:
             return False
         if not self.nodes("list_new", "list_set"):
             return True
-        if static_writes and (item.dtype.hasobject or any(list_type(v).length is None for v in self.values)):
+        if static_writes and not all(_fits_a_plan(list_type(value).length, item) for value in self.values):
             return False
         if not all(map(self._writes_in_place, self.nodes("list_set"))):
             return False
         if item.size is not None:
             self.sizes = own_origins(Value(item))
             return True
-        return not static_writes and self._trace_sizes()
+        return self._trace_sizes()
 
     def _item_type(self) -> TensorType | None:
         """What covers every element, if nothing but tensors of one dtype is put in or taken out by known ops."""

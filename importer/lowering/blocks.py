@@ -52,12 +52,11 @@ def BatchToSpaceND(x: Value, block_shape: Value, crops: Value) -> Value:
     order = [n, *(axis for k in range(n) for axis in (n + 1 + k, k)), *range(2 * n + 1, n + x.rank)]
     grown = [size * block for size, block in zip(sizes, blocks, strict=False)]
     x = _regrouped(x, [*blocks, batch, *sizes], order, [batch, *grown, *sizes[n:]])
-    starts, stops = crops[:, 0], ops.vector(grown) - crops[:, 1]
-    ops.require(crops >= 0, "crops cannot be negative:", crops)
-    ops.require(starts <= stops, "crops cannot take more than there is:", crops)
     if crops.const is not None and not crops.const.any():
         return x
-    stops = ops.vector([size - crops[k, 1] for k, size in enumerate(grown)])  # one by one, so that known ones stay so
+    starts, stops = crops[:, 0], ops.vector([size - crops[k, 1] for k, size in enumerate(grown)])
+    ops.require(crops >= 0, "crops cannot be negative:", crops)
+    ops.require(starts <= stops, "crops cannot take more than there is:", crops)
     return ops.slice_(x, starts, stops, axes=tuple(range(1, n + 1)), steps=(1,) * n)
 
 

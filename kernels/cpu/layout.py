@@ -1,5 +1,6 @@
 """Ops that make or rearrange elements without computing with them, in NumPy. Results may be views."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -57,16 +58,21 @@ def transpose(x: Array, *, order: tuple[int, ...]) -> Array:
     return x.transpose(order)
 
 
+def _view(x: Array, slices: Iterable[slice]) -> Array:
+    key: Any = (*slices, ...)  # with the ellipsis, a scalar stays an array
+    return x[key]
+
+
 def strided_slice(x: Array, starts: Array, stops: Array, *, axes: tuple[int, ...], steps: tuple[int, ...]) -> Array:
     key = [slice(None)] * x.ndim
     for axis, start, stop, step in zip(axes, starts.tolist(), stops.tolist(), steps, strict=True):
         key[axis] = slice(start, stop, step)
-    return x[(*key, ...)]
+    return _view(x, key)
 
 
 def window(x: Array, starts: Array, sizes: Array) -> Array:
     pairs = zip(starts.tolist(), sizes.tolist(), strict=True)
-    return x[(*(slice(start, None if size == -1 else start + size) for start, size in pairs), ...)]
+    return _view(x, (slice(start, None if size == -1 else start + size) for start, size in pairs))
 
 
 def pad(x: Array, paddings: Array, value: Array, *, mode: Any) -> Array:
@@ -74,7 +80,7 @@ def pad(x: Array, paddings: Array, value: Array, *, mode: Any) -> Array:
         return np.pad(x, paddings, mode) if x.ndim and paddings.any() else x
     pairs = paddings.tolist()
     result = np.full([size + sum(pair) for size, pair in zip(x.shape, pairs, strict=True)], value, x.dtype)
-    result[(*(slice(before, before + size) for size, (before, _) in zip(x.shape, pairs, strict=True)), ...)] = x
+    _view(result, (slice(before, before + size) for size, (before, _) in zip(x.shape, pairs, strict=True)))[...] = x
     return result
 
 

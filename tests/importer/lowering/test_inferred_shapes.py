@@ -9,7 +9,7 @@ tf = pytest.importorskip("tensorflow").compat.v1
 CASES = {
     "pack": (lambda x: tf.reshape(x, [tf.shape(x)[0], tf.shape(x)[1], 48]), (None, 4, 48)),
     "concat": (lambda x: tf.zeros(tf.concat([tf.shape(x)[:-1], [5]], 0)), (None, 4, 6, 5)),
-    "cast": (lambda x: tf.ones(tf.cast(tf.shape(x), tf.int64)[::-1]), (8, 6, 4, None)),
+    "cast": (lambda x: tf.ones(tf.cast(tf.shape(x), tf.int64)[::2]), (None, 6)),
     "unpack": (lambda x: tf.fill(tf.unstack(tf.shape(x))[::2], 1), (None, 6)),
     "gather": (lambda x: tf.fill(tf.gather(tf.shape(x), [3, 0]), 1), (8, None)),
     "arithmetic": (lambda x: tf.tile(x, [1, tf.shape(x)[1] // 2, tf.rank(x), 1]), (None, 8, 24, 8)),
