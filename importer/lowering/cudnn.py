@@ -7,7 +7,7 @@ a [units, units] matrix for each gate; after all matrices come the biases, in th
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tfthaw.errors import ShapeError, UnsupportedError
+from tfthaw.errors import LimitError, ShapeError, UnsupportedError
 from tfthaw.graph import ops
 from tfthaw.graph.ir import NotStaticError, Value
 from tfthaw.importer.lowering.recurrent import over_time, sigmoid, split_evenly, tanh
@@ -16,6 +16,7 @@ from tfthaw.kernels import dtypes
 from tfthaw.kernels.dtypes import DType
 
 DROPOUT = ("dropout", "seed", "seed2")
+MAX_LAYERS = 1024
 
 
 def _lstm(fresh: Value, recurrent: Value, h: Value, c: Value) -> list[Value]:
@@ -52,6 +53,10 @@ class Network(NamedTuple):
 
     def shapes(self, rows: int, repeats: int) -> list[tuple[int, ...]]:
         """The blocks of the parameters, with the gates apart (one gate's rows, repeated) or together."""
+        if min(self.layers, self.units, self.inputs) < 1:
+            raise ShapeError(f"a network cannot have {self.layers} layers, {self.units} units and {self.inputs} inputs")
+        if self.layers > MAX_LAYERS:
+            raise LimitError(f"a network of {self.layers} layers exceeds the limit of {MAX_LAYERS}")
         widths = []
         for layer in range(self.layers):
             inputs = self.units * self.directions if layer else self.inputs

@@ -117,7 +117,8 @@ def BatchNormWithGlobalNormalization(
 ) -> Value:
     channels = _channels(x, "NHWC")
     scale = scale if scale_after_normalization else ops.fill([ops.dim(channels.x, 3)], 1, x.dtype)
-    return ops.cast(channels.normalise(*map(widened, (scale, offset, mean, variance)), variance_epsilon), dtype=x.dtype)
+    scale, offset, mean, variance = map(widened, (scale, offset, mean, variance))
+    return ops.cast(channels.normalise(scale, offset, mean, variance, variance_epsilon), dtype=x.dtype)
 
 
 @lowers()
@@ -133,8 +134,9 @@ def BatchNormWithGlobalNormalizationGrad(
 ) -> list[Value]:
     scale = widened(scale if scale_after_normalization else ops.fill(ops.shape(mean), 1, x.dtype))
     variance = widened(variance)
-    options = {"epsilon": variance_epsilon, "data_format": "NHWC", "is_training": False}
-    dx, dscale, doffset, *_ = FusedBatchNormGrad(gradient, x, scale, widened(mean), variance, **options)  # type: ignore[arg-type]
+    dx, dscale, doffset, *_ = FusedBatchNormGrad(
+        gradient, x, scale, widened(mean), variance, epsilon=variance_epsilon, data_format="NHWC", is_training=False
+    )
     dmean = -doffset * scale * ops.apply("rsqrt", variance + variance_epsilon)
     dvariance = dscale * scale * -0.5 / (variance + variance_epsilon)
     dscale = dscale if scale_after_normalization else ops.zeros(ops.shape(dscale), dscale.dtype)
@@ -148,6 +150,6 @@ def LRN(x: Value, *, depth_radius: int, bias: float, alpha: float, beta: float) 
 
 @lowers()
 def LRNGrad(gradient: Value, x: Value, y: Value, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Value:
-    gradient, y = (same_shape(each, x, "all three operands must have one shape") for each in (gradient, y))
-    operands = (widened(ops.with_rank(each, 4)) for each in (gradient, x, y))
-    return ops.cast(networks.lrn_gradient(*operands, depth_radius, bias, alpha, beta), dtype=x.dtype)
+    x = ops.with_rank(x, 4, "the input")
+    gradient, y = (widened(same_shape(each, x, "all three operands must have one shape")) for each in (gradient, y))
+    return ops.cast(networks.lrn_gradient(gradient, widened(x), y, depth_radius, bias, alpha, beta), dtype=x.dtype)

@@ -20,11 +20,10 @@ def _patches(x: Array, axes: Sequence[sliding.Axis], groups: int) -> Array:
     """A view of the shape [groups, batch, outputs..., window..., channels / groups]."""
     if any(axis.before or axis.after for axis in axes):
         x = np.pad(x, [(0, 0), *((axis.before, axis.after) for axis in axes), (0, 0)])
-    grouped = _by_group(x, groups)
     extents = [sliding.extent(axis.window, axis.dilation) for axis in axes]
-    view = sliding_window_view(grouped, extents, tuple(range(2, 2 + len(axes))))  # type: ignore[call-overload]
-    steps = [axis.stride for axis in axes] + [axis.dilation for axis in axes] + [1]
-    return np.moveaxis(view, 2 + len(axes), -1)[(..., *(slice(None, None, step) for step in steps))]
+    view = sliding_window_view(_by_group(x, groups), extents, tuple(range(2, 2 + len(axes))))
+    steps = [1, 1, *(axis.stride for axis in axes), *(axis.dilation for axis in axes)]
+    return np.moveaxis(view, 2 + len(axes), -1)[tuple(slice(None, None, step) for step in steps)]
 
 
 def _blocks(patches: Array) -> Iterator[tuple[slice, slice, slice]]:
@@ -80,7 +79,7 @@ def conv_input_gradient(gradient: Array, filter: Array, shape: Array, *, groups:
         weights = _by_group(np.concatenate([filter[tap] for tap, _, _ in some]), groups)
         shares = (rows @ weights.mT).reshape(groups, *gradient.shape[:-1], len(some), depth)
         for position, (_, outputs, inputs) in enumerate(some):
-            target[(slice(None), *inputs)] += shares[(slice(None), *outputs, position)]
+            target[(slice(None), *inputs)] += shares[..., position, :][(slice(None), *outputs)]
     return result
 
 
