@@ -134,7 +134,7 @@ def _spread(term: Term, output: list[Label]) -> Value:
     result = _aligned(Term(term.value, [*axes]), range(len(output)))
     for axis, label in enumerate(output):
         if axis not in axes:
-            places = ops.iota(*term.sizes([label]))
+            places = ops.iota(term.sizes([label])[0])
             first, again = (_aligned(Term(places, [each]), range(len(output))) for each in (output.index(label), axis))
             result = ops.where(ops.apply("equal", first, again), result, 0)
     return result

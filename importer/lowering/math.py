@@ -32,7 +32,6 @@ ROWS = {
     "BitwiseOr": "bitwise_or",
     "BitwiseXor": "bitwise_xor",
     "ComplexAbs": "abs",
-    "FloorDiv": "floor_div",
     "FloorMod": "floor_mod",
     "FresnelCos": "fresnel_cos",
     "FresnelSin": "fresnel_sin",
@@ -107,6 +106,12 @@ def SquaredDifference(x: Value, y: Value) -> Value:
 
 
 @lowers()
+def FloorDiv(x: Value, y: Value) -> Value:
+    """A float quotient is rounded to its dtype first, which in half precision can reach the next integer."""
+    return ops.apply("floor", x / y) if dtypes.is_float(x.dtype) else x // y
+
+
+@lowers()
 def TruncateDiv(x: Value, y: Value) -> Value:
     quotient = x / y
     if not dtypes.is_float(x.dtype):
@@ -154,6 +159,9 @@ def AddN(terms: list[Value]) -> Value:
 
 @lowers()
 def ClipByValue(x: Value, lowest: Value, largest: Value) -> Value:
+    if dtypes.is_complex(x.dtype):
+        parts = ([ops.apply(part, each) for each in (x, lowest, largest)] for part in ("real", "imag"))
+        return ops.apply("complex", *(ClipByValue(*operands) for operands in parts))
     return ops.apply("maximum", ops.apply("minimum", x, largest), lowest)
 
 

@@ -99,11 +99,12 @@ def _lu(x: Array) -> tuple[Array, Array]:
 
 def _svd(x: Array, *, full: bool = False, vectors: bool = True) -> tuple[Array, ...]:
     """A matrix that is not finite gives NaN, without spoiling the others."""
-    finite = np.isfinite(x).all((-2, -1), keepdims=True)
-    found: Any = np.linalg.svd(np.where(finite, x, 0), full, vectors)
-    values = np.where(finite[..., 0], found.S if vectors else found, np.nan)
-    bases = (found.U, _adjoint(found.Vh)) if vectors else ()
-    return values, *(np.where(finite, basis, np.nan) for basis in bases)
+    spoilt = np.where(np.isfinite(x).all((-2, -1), keepdims=True), 0, np.nan).astype(x.real.dtype)
+    x = np.where(spoilt, 0, x)
+    if not vectors:
+        return (np.linalg.svdvals(x) + spoilt[..., 0],)
+    left, values, right = np.linalg.svd(x, full)
+    return values + spoilt[..., 0], left + spoilt, _adjoint(right) + spoilt
 
 
 def _eig(x: Array) -> tuple[Array, Array]:

@@ -4,7 +4,7 @@ The EXACT distributions give TensorFlow's own samples for that stream. The other
 """
 
 import math
-import os
+import secrets
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -25,7 +25,7 @@ class Generator:
     """Hands out successive stretches of one stream. Without seeds, the system's entropy picks the stream."""
 
     def __init__(self, seeds: tuple[int, int] | None) -> None:
-        self._key, self._high = np.frombuffer(os.urandom(16), np.uint64).tolist() if seeds is None else seeds
+        self._key, self._high = seeds or (secrets.randbits(64), secrets.randbits(64))
         self._position = 0
         self._lock = threading.Lock()
 

@@ -39,7 +39,7 @@ def reduce(x: Array, *, reduction: str, axes: tuple[int, ...], keep_dims: bool) 
         accumulator = np.dtype(np.uint64)
     elif x.dtype == dtypes.FLOAT32 and count > 256:  # NumPy sums pairwise only along a contiguous axis
         accumulator = dtypes.FLOAT64
-    sums = np.asarray(np.add.reduce(x, axes, accumulator, keepdims=keep_dims))
+    sums = np.asarray(UFUNCS["sum"].reduce(x, axes, accumulator, keepdims=keep_dims))
     if reduction == "sum" or (count == 0 and dtypes.is_integer(x.dtype)):
         return sums
     return BINARY["div"](sums, np.asarray(count, accumulator))
@@ -54,7 +54,8 @@ def arg_reduce(x: Array, *, reduction: str, axis: int, dtype: DType) -> Any:
 
 
 def scan(x: Array, *, reduction: str, axis: int, exclusive: bool, reverse: bool) -> Array:
-    lines = np.moveaxis(widen(x), axis, 0)[:: -1 if reverse else 1]
+    """Half precision is rounded at each step, as in TensorFlow."""
+    lines = np.moveaxis(x, axis, 0)[:: -1 if reverse else 1]
     running = UFUNCS[reduction].accumulate(lines, 0, lines.dtype)
     if exclusive and len(lines):
         running = np.concatenate([np.full_like(lines[:1], identity(reduction, lines.dtype)), running[:-1]])

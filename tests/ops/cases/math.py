@@ -34,7 +34,11 @@ def sample(*shape, **bounds):
 
 
 def nonzero(*shape):
-    return lambda dtype: (lambda x: np.where(x == 0, np.ones_like(x), x))(data(*shape, dtype=dtype))
+    def make(dtype):
+        x = data(*shape, dtype=dtype)
+        return np.where(x == 0, np.ones_like(x), x)
+
+    return make
 
 
 def edges(dtype):
@@ -63,12 +67,12 @@ for names, others in [
         CASES.append(each_dtype(name, WIDE, edges))
         CASES += [each_dtype(name, others, sample(2, 3))] if others else []
 
-for name in "Add AddV2 Sub Mul Div RealDiv FloorDiv FloorMod Mod TruncateDiv TruncateMod Maximum Minimum".split():
-    CASES.append(each_dtype(name, WIDE, edge_column, edges))
-for name in "Pow Atan2 SquaredDifference DivNoNan MulNoNan Xdivy Xlogy Xlog1py".split():
-    CASES.append(each_dtype(name, WIDE, edge_column, edges))
-for name in "Equal NotEqual Less LessEqual Greater GreaterEqual".split():
-    CASES.append(each_dtype(name, ["float32", "float16", BFLOAT16], edge_column, edges))
+for names, dtypes in [
+    ("Add AddV2 Sub Mul Div RealDiv FloorDiv FloorMod Mod TruncateDiv TruncateMod Maximum Minimum", WIDE),
+    ("Pow Atan2 SquaredDifference DivNoNan MulNoNan Xdivy Xlogy Xlog1py", WIDE),
+    ("Equal NotEqual Less LessEqual Greater GreaterEqual", ["float32", "float16", BFLOAT16]),
+]:
+    CASES += [each_dtype(name, dtypes, edge_column, edges) for name in names.split()]
 
 for names, dtypes in [
     ("AddV2 Sub Mul Div", FLOATS + INTEGERS + COMPLEX),
@@ -147,6 +151,8 @@ CASES += [
     op("ClipByValue", data(2, 3), data(2, 3, high=0), data(2, 3, low=0)),
     op("ClipByValue", data(6, dtype="int32"), -2, data(6, dtype="int32", low=0)),
     op("ClipByValue", data(4), 1.0, -1.0),
+    op("ClipByValue", data(4, dtype="complex64"), array(-1 - 0.5j, "complex64"), array(0.5 + 1j, "complex64")),
+    each_dtype("FloorDiv", ["float16", BFLOAT16], sample(200, high=50), sample(200)).exactly(),
     op("Select", data(2, 3, dtype="bool"), data(2, 3), data(2, 3)),
     op("Select", [True, False, True], data(3, 3, 3), data(3, 3, 3)),
     op("Select", [True, False], data(2, dtype=object), data(2, dtype=object)),

@@ -58,6 +58,8 @@ for name in ("Cumsum", "Cumprod", "CumulativeLogsumexp"):
     CASES += [op(name, data(0, 2), const(0), exclusive=True), op(name, data(3), 1).failing()]
     CASES += [op(name, array([[-INF, -INF, 1], [1, INF, 2]]), const(1))]
 
+CASES += [op("Cumsum", data(100, dtype=dtype), const(0)).exactly() for dtype in ("float16", ml_dtypes.bfloat16)]
+
 CASES += [op("TopKV2", data(2, 6, dtype=dtype), const(3)) for dtype in ("float16", "float64", "uint8", "int64")]
 CASES += [
     op("TopKV2", data(2, 2, 5), 5),
