@@ -60,6 +60,20 @@ def assign(handle: Value, value: Value, *, share: bool = False) -> list[Type]:
     return []
 
 
+def _discard(cell: Cell, *, must_exist: bool) -> tuple[()]:
+    if must_exist:
+        cell.read()
+    cell.restore(None)
+    return ()
+
+
+@multiple_core_op(_discard, effect=Effect.WRITE)
+def discard(handle: Value, *, must_exist: bool = False) -> list[Type]:
+    """Leave the variable without a value, as before it was initialised."""
+    content_of(handle)
+    return []
+
+
 def _update(cell: Cell, value: Array, *, function: str) -> tuple[()]:
     def change(stored: Array) -> None:
         merge_shapes(stored.shape, value.shape, SAME_SHAPE)

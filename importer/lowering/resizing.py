@@ -8,6 +8,7 @@ from tfthaw.graph.ir import Value
 from tfthaw.graph.ops import images as image_ops
 from tfthaw.graph.ops.shaping import Size
 from tfthaw.graph.resampling import as_float, clamp, floor, is_inside
+from tfthaw.importer.lowering import convolution
 from tfthaw.importer.registry import NodeContext, lowers
 from tfthaw.kernels.dtypes import DType
 
@@ -41,6 +42,21 @@ def ResizeBilinear(images: Value, size: Value, *, align_corners: bool, half_pixe
 @lowers()
 def ResizeNearestNeighbor(images: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool) -> Value:
     return image_ops.resize(images, size, method="nearest", coordinates=_coordinates(align_corners, half_pixel_centers))
+
+
+@lowers(ignore=convolution.GEOMETRY)
+def FusedResizeAndPadConv2D(
+    images: Value,
+    size: Value,
+    paddings: Value,
+    filter: Value,
+    *,
+    resize_align_corners: bool,
+    mode: str,
+    node: NodeContext,
+) -> Value:
+    resized = ResizeBilinear(images, size, align_corners=resize_align_corners, half_pixel_centers=False)
+    return convolution.FusedPadConv2D(ops.cast(resized, dtype=images.dtype), paddings, filter, mode=mode, node=node)
 
 
 @lowers("ResizeBicubic", "ResizeArea")

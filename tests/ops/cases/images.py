@@ -133,3 +133,35 @@ CASES += [
     op("CombinedNonMaxSuppression", boxes(2, 3, 2), data(2, 3, 3), 4, 3, 0.5, 0.0).failing(),
     op("CombinedNonMaxSuppression", boxes(2, 3, 1), data(2, 3, 3), 0, 3, 0.5, 0.0).failing(),
 ]
+
+# One image only: for the later ones of a batch, TensorFlow wrongly reuses rows of the first.
+for align, mode, padding in ((False, "REFLECT", "VALID"), (True, "SYMMETRIC", "SAME")):
+    inputs = data(1, 3, 4, 2), const([5, 6]), const([[0, 0], [1, 2], [2, 0], [0, 0]]), data(3, 2, 2, 3)
+    attrs = {"resize_align_corners": align, "mode": mode, "strides": [1, 2, 1, 1], "padding": padding}
+    CASES.append(op("FusedResizeAndPadConv2D", *inputs, **attrs))
+
+for name in ("ExtractGlimpse", "ExtractGlimpseV2"):
+    for centered in (False, True):
+        for normalized in (False, True):
+            offsets = array([[0.3, 0.6], [-0.9, 0.1], [0.95, -0.55], [9, 0]]) * (1 if normalized else 4)
+            attrs = {"centered": centered, "normalized": normalized, "uniform_noise": False, "noise": "zero"}
+            CASES.append(op(name, data(4, 5, 6, 1), const([3, 2]), offsets, **attrs))
+    CASES += [
+        op(name, data(1, 6, 6, 2), [2, 3], [[0.0, 0]]),
+        op(name, data(1, 2, 2, 2), [4, 4], [[0.0, 0]], uniform_noise=False, noise="gaussian").but(random=True),
+        op(name, data(2, 6, 6, 2), [2, 3], [[0.0, 0]]).failing(),
+    ]
+
+OBJECTS = array([[[0.1, 0.2, 0.5, 0.9], [0.6, 0.0, 0.9, 0.3]]])
+for seed in range(1, 5):
+    attrs = {"aspect_ratio_range": [0.5, 2], "area_range": [0.05, 0.3 * seed if seed < 4 else 1], "max_attempts": 9}
+    CASES += [
+        op("SampleDistortedBoundingBox", [40, 61, 3], OBJECTS, seed=seed, seed2=7, min_object_covered=0.6, **attrs),
+        op("SampleDistortedBoundingBoxV2", array([90, 17, 1], "int64"), OBJECTS, 0.2, seed=seed, **attrs),
+        op("StatelessSampleDistortedBoundingBox", const([33, 47, 3]), OBJECTS, 0.2 * seed, [seed, 5], **attrs),
+    ]
+CASES += [
+    op("SampleDistortedBoundingBoxV2", [40, 61, 3], OBJECTS[:, :0], 0.5, seed=1, use_image_if_no_bounding_boxes=True),
+    op("SampleDistortedBoundingBoxV2", [40, 61, 3], OBJECTS[:, :0], 0.5).failing(),
+    op("SampleDistortedBoundingBoxV2", [40, 61, 3], OBJECTS * 2, 0.5).failing(),
+]
