@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tfthaw.errors import ShapeError
+
 
 class View(NamedTuple):
     """Element `index` of the view is element `offset + sum(index * strides)` of the operand. Nothing is in bytes."""
@@ -49,7 +51,7 @@ class View(NamedTuple):
             return self
         added = len(shape) - len(self.shape)
         if added < 0 or any(own not in (1, size) for own, size in zip(self.shape, shape[added:], strict=True)):
-            raise ValueError(f"shape {self.shape} does not broadcast to {shape}")
+            raise ShapeError(f"shape {self.shape} does not broadcast to {shape}")
         strides = (0 if own == 1 else stride for own, stride in zip(self.shape, self.strides, strict=True))
         return View(shape, (0,) * added + tuple(strides), self.offset)
 

@@ -163,6 +163,17 @@ cdef void four_vectors(Tile* tile, Py_ssize_t count, int rows) noexcept nogil:
         multiply_by_height(tile, count, rows, 4)
 
 
+cdef void one_row(const Tile* first, Py_ssize_t panels, Py_ssize_t panel_size) noexcept nogil:
+    """Runs across whole panels, because setting up a call for each would cost as much as its products."""
+    cdef Tile tile = first[0]
+    tile.columns = PANEL
+    for _ in range(panels):
+        tile.ahead = <const char*>(tile.weights + panel_size)
+        multiply_tile(&tile, 1, TILE_VECTORS)
+        tile.weights, tile.out = tile.weights + panel_size, tile.out + PANEL
+        tile.bias, tile.addend = shifted(tile.bias, PANEL), shifted(tile.addend, PANEL)
+
+
 cdef inline vfloat dot(const Tile* tile, int r) noexcept nogil:
     cdef const float* weights
     cdef const float* row
@@ -219,7 +230,8 @@ cdef inline void multiply_columns(
         block = tile.segments * (tile.stop - tile.start)
         if done + block == depth:
             tile.low, tile.high = result.finish.low, result.finish.high
-        for column from first_column <= column < end_column by PANEL:
+        column = first_column
+        while column < end_column:
             width = panel_width(columns, column)
             tile.weights = packed + column * depth + done * width
             if column + PANEL < end_column:
@@ -231,10 +243,15 @@ cdef inline void multiply_columns(
             tile.columns, tile.out = min(width, columns - column), result.out + column
             tile.bias, tile.addend = shifted(bias, column), shifted(addend, column)
             tile.rows = left.table + segment * TILE_ROWS
+            if left.rows == 1 and column + PANEL <= end_column:
+                one_row(&tile, (end_column - column) // PANEL, PANEL * depth)
+                column = end_column - (end_column - column) % PANEL
+                continue
             if whole_tiles:
                 TILE_FUNCTIONS[width // LANES](&tile, whole_tiles, TILE_ROWS)
             if other_rows:
                 TILE_FUNCTIONS[width // LANES](&tile, 1, other_rows)
+            column += PANEL
         done += block
         if done == depth:
             return

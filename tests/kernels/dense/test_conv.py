@@ -89,3 +89,9 @@ def test_a_filter_that_does_not_fit_is_refused():
     ):
         with pytest.raises(ShapeError, match="does not fit"):
             kernel((1, 8, 8, 5), SAME, form)
+
+
+@pytest.mark.parametrize("window", [SAME._replace(strides=(0, 1)), SAME._replace(padding=((0, 0), (-1, 0)))])
+def test_an_impossible_window_is_refused(window):
+    with pytest.raises(ShapeError, match="positive sizes"):
+        DepthwiseConv((1, 8, 8, 16), window, normal(3, 3, 16))
