@@ -53,6 +53,10 @@ class Model:
         with self._writing:
             return type(self), self._arguments, self.resources.changes_since(self._loaded)
 
+    def with_source(self, source: SourceModel) -> "Model":
+        """Another graph, loaded with the same settings."""
+        return type(self)(source, *self._arguments[1:])
+
     def __setstate__(self, changes: dict[Resource, Any]) -> None:
         self.resources.restore(self._loaded | changes)
 

@@ -12,6 +12,7 @@ from tfthaw.kernels.dtypes import DType
 
 if TYPE_CHECKING:
     from tfthaw.importer.formats.checkpoint import Checkpoint
+    from tfthaw.importer.formats.contents import Contents
 
 MAX_LIST_LENGTH = 1 << 20  # tensors in one argument of a node
 
@@ -184,6 +185,7 @@ class Signature(NamedTuple):
 class SourceModel:
     graph: SourceGraph
     format: str = "GraphDef"
+    stored: "Path | Contents | None" = None  # the file that holds the graph, or the bytes that were given
     folder: Path | None = None
     signatures: dict[str, Signature] = field(default_factory=dict)
     tags: tuple[str, ...] = ()

@@ -22,7 +22,7 @@ def _scatter(node: SourceNode) -> dict[str, Any]:
     return {"name": node.name, "op": node.op, **options}
 
 
-def _initialisers(graph: ModelGraph) -> list[str]:
+def initialisers(graph: ModelGraph) -> list[str]:
     """The ops that gather a graph's initialisations, which the user must run unless a checkpoint was restored."""
     if graph.source.restore_op or graph.source.init_ops:
         return []
@@ -67,7 +67,7 @@ def summarise(graph: ModelGraph) -> dict[str, Any]:
             }
             for name, handle in graph.variables.items()
         ],
-        "initialisers": _initialisers(graph),
+        "initialisers": initialisers(graph),
         "scatters": [_scatter(node) for node in everything if "Scatter" in node.op and node.definition],
         "ops": dict(Counter(node.op for node in everything).most_common()),
         "needed_ops": dict(Counter(node.op for node in needed).most_common()),

@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Any
 from tfthaw.errors import Error
 
 if TYPE_CHECKING:
+    from tfthaw.conformance.comparison import compare
     from tfthaw.executor.model import Model, load
 
 # Each name is imported when it is first used, so that a program pays only for what it needs.
 _HOMES = {
     "Model": "executor.model",
+    "compare": "conformance.comparison",
     "load": "executor.model",
 }
 
-__all__ = ["Error", "Model", "load"]
+__all__ = ["Error", "Model", "compare", "load"]
 
 
 def __getattr__(name: str) -> Any:

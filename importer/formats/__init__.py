@@ -33,6 +33,7 @@ def read_model(source: str | os.PathLike[str] | bytes, tags: Iterable[str] | str
         raise FormatError(f"cannot load {location.graph_file if location else 'the bytes'}: {error}") from None
     if wanted and wanted != set(model.tags):
         raise FormatError(f"tags choose among the graphs of a SavedModel, but this is a {model.format}")
+    model.stored = location.graph_file if location else contents
     if location:
         _place(model, location.graph_file)
     return model

@@ -5,14 +5,16 @@ from typing import Annotated
 
 import typer
 
-from tfthaw.cli import inspect, ops, run
+from tfthaw.cli import compare, inspect, ops, run
 from tfthaw.errors import Error
+from tfthaw.text import printable
 
 BAD_INPUT = 2
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(inspect.inspect)
 app.command()(run.run)
+app.command()(compare.compare)
 app.command()(ops.ops)
 
 
@@ -35,7 +37,5 @@ def main() -> None:
     try:
         app(prog_name="tfthaw")
     except Error as error:
-        from tfthaw.cli.output import printable
-
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(BAD_INPUT)

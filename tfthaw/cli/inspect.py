@@ -3,7 +3,8 @@
 from typing import Any
 
 from tfthaw.cli import options
-from tfthaw.cli.output import print_json, print_table, printable
+from tfthaw.cli.output import print_json, print_table
+from tfthaw.text import printable
 
 NODES_SHOWN = 3
 

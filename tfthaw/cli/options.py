@@ -9,6 +9,7 @@ import typer
 from tfthaw.errors import FormatError, InputError
 
 if TYPE_CHECKING:
+    from tfthaw.conformance.comparison import Comparison
     from tfthaw.executor.model import Model
 
 ModelPath = Annotated[
@@ -52,7 +53,7 @@ def open_model(path: Path, tags: str | None = None, init: list[str] | None = Non
     return model
 
 
-def read_feeds(model: "Model", inputs: list[str] | None, files: list[Path] | None) -> dict[str, Any]:
+def read_feeds(model: "Model | Comparison", inputs: list[str] | None, files: list[Path] | None) -> dict[str, Any]:
     """By tensor name. An --input replaces the array of the same name in a --feeds file."""
     feeds = {}
     for file in files or ():
@@ -61,9 +62,9 @@ def read_feeds(model: "Model", inputs: list[str] | None, files: list[Path] | Non
     for item in inputs or ():
         name, equals, text = item.partition("=")
         if not equals:
-            if len(model.inputs) != 1:
+            if len(model.graph.inputs) != 1:
                 raise InputError(f"--input takes NAME=FILE.npy, not {item!r}")
-            name, text = model.inputs[0].name, item
+            name, text = model.graph.inputs[0].name, item
         tensor = str(model.graph.feed_name(name))
         if tensor in given:
             raise InputError(f"{tensor} is fed twice")
@@ -75,18 +76,18 @@ def read_feeds(model: "Model", inputs: list[str] | None, files: list[Path] | Non
 def _named_arrays(file: Path) -> dict[str, Any]:
     """A case folder numbers its arrays, and names them in its case.json."""
     from tfthaw.conformance.array_files import read_npz
+    from tfthaw.conformance.cases import case_folder, input_names
 
     arrays = read_npz(file)
-    description = file.with_name("case.json")
-    if not (all(key.isdecimal() for key in arrays) and description.is_file()):
+    if not (all(key.isdecimal() for key in arrays) and case_folder(file.parent)):
         return arrays
     try:
-        return {name: arrays[str(k)] for k, name in enumerate(json.loads(description.read_bytes())["inputs"])}
-    except (ValueError, LookupError, TypeError):
-        raise FormatError(f"{description} does not name the arrays of {file}") from None
+        return {name: arrays[str(k)] for k, name in enumerate(input_names(file.parent))}
+    except KeyError:
+        raise FormatError(f"{file.with_name('case.json')} does not name the arrays of {file}") from None
 
 
-def _read_input(model: "Model", tensor: str, text: str) -> Any:
+def _read_input(model: "Model | Comparison", tensor: str, text: str) -> Any:
     import os
 
     import numpy as np

@@ -1,37 +1,19 @@
-"""Prints results. Names from a model stay text: they are never taken for markup or for terminal codes."""
+"""Prints results."""
 
 import json
-import math
 import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-
-def printable(text: str) -> str:
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+from tfthaw.text import table_lines
 
 
 def print_table(title: str, rows: Iterable[Sequence[object]]) -> None:
-    """Plain aligned columns, which never cut a name short and which grep can read. No rows, no table."""
-    cells = [[printable(str(cell)) for cell in row] for row in rows]
-    if cells:
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        print(f"\n{title}")
-        for row in cells:
-            print("  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    """No rows, no table."""
+    if lines := table_lines(rows):
+        print(f"\n{title}", *lines, sep="\n")
 
 
 def print_json(document: Any) -> None:
     json.dump(document, sys.stdout, indent=2, allow_nan=False)
     print()
-
-
-def json_values(item: Any) -> Any:
-    """An array's `tolist()`, with strings for the numbers that JSON lacks and pairs for complex ones."""
-    if isinstance(item, list):
-        return [json_values(each) for each in item]
-    if isinstance(item, bytes):
-        return item.decode(errors="surrogateescape")
-    if isinstance(item, complex):
-        return json_values([item.real, item.imag])
-    return json.dumps(item) if isinstance(item, float) and not math.isfinite(item) else item

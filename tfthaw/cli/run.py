@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from tfthaw.cli import options
-from tfthaw.cli.output import json_values, print_json, printable
+from tfthaw.cli.output import print_json
+from tfthaw.text import json_values, printable
 
 
 def run(

@@ -1,0 +1,135 @@
+"""Compares two engines on one model."""
+
+import os
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tfthaw.conformance import cases
+from tfthaw.conformance.cases import Case
+from tfthaw.conformance.diagnosis import Diagnosis
+from tfthaw.conformance.engines.base import Engine
+from tfthaw.conformance.engines.choice import RECORDING, TENSORFLOW, EngineChoice, Engines
+from tfthaw.conformance.generation import Generator
+from tfthaw.conformance.randomness import RandomnessProbe
+from tfthaw.conformance.recording import record
+from tfthaw.conformance.report import Report
+from tfthaw.conformance.settings import Settings
+from tfthaw.conformance.subject import Subject
+from tfthaw.conformance.tolerances import Tolerances
+from tfthaw.conformance.trials import Outcome, Trial
+from tfthaw.conformance.verdict import Judge
+from tfthaw.errors import InputError, LimitError, UnsupportedError
+from tfthaw.executor.model import Model
+from tfthaw.importer.formats import read_model
+from tfthaw.importer.model_graph import ModelGraph
+
+TRIALS = 3
+
+
+def compare(
+    model: Model | str | os.PathLike[str] | bytes,
+    feeds: Mapping[str, Any] | None = None,
+    against: EngineChoice | None = None,
+    **options: Any,
+) -> Report:
+    """Run a model or a case folder on tfthaw and on a reference, and report whether the results match.
+
+    The reference is TensorFlow or, for a case folder, its recording. Inputs that are not in `feeds` are generated.
+    `options` are the fields of Settings. A loaded model is compared as it was loaded, and keeps its present state.
+    """
+    return Comparison(model, against, Settings.of(options)).run(feeds or {})
+
+
+class Comparison:
+    def __init__(
+        self, model: Model | str | os.PathLike[str] | bytes, against: EngineChoice | None, settings: Settings
+    ) -> None:
+        folder = cases.case_folder(model) if isinstance(model, str | os.PathLike) and os.fspath(model) else None
+        self.case = cases.read_case(folder) if folder else None
+        self.settings = settings = _completed(settings, self.case) if self.case else settings
+        if isinstance(model, Model):
+            if settings.signature not in (None, model.graph.signature_name):
+                raise InputError("a loaded model keeps its signature: give the path to compare another")
+            self.graph = model.graph
+        else:
+            source = read_model(self.case.model if self.case else model, settings.tags)
+            self.graph = ModelGraph(source, settings.signature)
+        stored = self.graph.source.stored
+        named = model if isinstance(model, str | os.PathLike) else stored if isinstance(stored, Path) else "the model"
+        self.name = str(named)
+        self.against = against or (RECORDING if self.case else TENSORFLOW)
+        self.engine = settings.engine or (model if isinstance(model, Model) else "cpu")
+        self.engines = Engines(self.case, settings.tensorflow_python, settings.threads, settings.timeout)
+        self.tolerances = Tolerances(settings.rtol, settings.atol)
+
+    def run(self, feeds: Mapping[str, Any]) -> Report:
+        settings = self.settings
+        for folder in filter(None, (settings.record, settings.reduce)):
+            cases.check_writable(Path(folder).expanduser())
+        subject = self._subject(feeds)
+        trials = self._trials(subject, feeds)
+        with ExitStack() as stack:
+            engine, reference = (
+                stack.enter_context(closing(self.engines.open(choice, subject)))
+                for choice in (self.engine, self.against)
+            )
+            report = Report(self.name, engine.name, reference.name)
+            if settings.init is None and subject.init:
+                report.notes.append(f"ran the initialisers first: {', '.join(subject.init)}")
+            judge, kept = self._judge(subject, trials, reference, engine)
+        report.checks, report.findings, report.runs = judge.checks(), judge.findings, judge.runs
+        if settings.record:
+            report.notes.append(record(Path(settings.record).expanduser(), subject, kept, self.tolerances, report))
+        if settings.trace or (judge.mismatch and (settings.culprit or settings.reduce)):
+            diagnosis = Diagnosis(subject, self.engines, self.against, self.engine, self.tolerances)
+            diagnosis.add_to(report, judge.mismatch, trials[0], settings.reduce and Path(settings.reduce).expanduser())
+        return report
+
+    def _subject(self, feeds: Mapping[str, Any]) -> Subject:
+        named = [*(self.case.inputs if self.case else ()), *self.settings.inputs, *feeds, *(self.settings.shapes or ())]
+        inputs = dict.fromkeys(str(self.graph.feed_name(name)) for name in named)
+        return Subject.of(self.graph, inputs, self.settings.outputs, self.settings.init)
+
+    def _trials(self, subject: Subject, feeds: Mapping[str, Any]) -> list[Trial]:
+        settings, case = self.settings, self.case
+        wants_new = bool(feeds or settings.trials or settings.shapes)
+        if RECORDING in (self.against, self.engine) and (wants_new or settings.edge_cases):
+            raise InputError("a recording has results only for its own inputs: for others, compare against tensorflow")
+        trials = []
+        if case and not feeds:
+            trials = [replace(trial, runs=list(map(subject.convert, trial.runs))) for trial in case.trials]
+        if wants_new or not trials:
+            generator = Generator(subject, subject.convert(feeds), settings.shapes, settings.seed)
+            trials += generator.trials(settings.trials or TRIALS, settings.runs)
+        if settings.edge_cases:
+            trials += Generator(subject).edge_cases({name: trials[0].runs[0][name] for name in subject.inputs})
+        return trials
+
+    def _judge(
+        self, subject: Subject, trials: list[Trial], reference: Engine, engine: Engine
+    ) -> tuple[Judge, list[tuple[Trial, list[Outcome]]]]:
+        """With the reference's outcomes, if they are to be recorded."""
+        judge = Judge(subject, self.tolerances, reference.name, engine.name)
+        probe = RandomnessProbe(subject, self.settings.timeout)
+        variables = list(subject.dependence.writers)
+        kept = []
+        for trial in trials:
+            # One engine after the other, since both may be the same loaded model.
+            expected = list(reference.play(trial, subject.outputs, variables))
+            actual = list(engine.play(replace(trial, runs=trial.runs[: len(expected)]), subject.outputs, variables))
+            if isinstance(error := actual[-1].error, UnsupportedError | LimitError) and trial.kind != "edge case":
+                raise error  # there is nothing to compare, which is not a difference
+            judge.judge(trial, expected, actual, probe.varying(trial, variables))
+            if self.settings.record:
+                kept.append((trial, expected))
+        return judge, kept
+
+
+def _completed(settings: Settings, case: Case) -> Settings:
+    """What the user left open is as the case has it."""
+    stored: dict[str, Any] = {"outputs": case.outputs, "init": case.init, "signature": case.signature}
+    stored |= {"tags": case.tags, **vars(case.tolerances)}
+    return replace(settings, **{name: value for name, value in stored.items() if getattr(settings, name) is None})

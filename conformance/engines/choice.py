@@ -1,0 +1,65 @@
+"""From what the user calls an engine to the engine."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias, Union
+
+from tfthaw.conformance.cases import Case
+from tfthaw.conformance.engines.base import Engine
+from tfthaw.conformance.engines.exported import ExportedEngine
+from tfthaw.conformance.engines.foreign_onnx import ForeignOnnxEngine
+from tfthaw.conformance.engines.native import NativeEngine
+from tfthaw.conformance.engines.recorded import RecordedEngine
+from tfthaw.conformance.engines.tensorflow_engine import TensorFlowEngine
+from tfthaw.conformance.subject import Subject
+from tfthaw.errors import InputError, nearest
+from tfthaw.executor.model import Model
+
+if TYPE_CHECKING:
+    from tfthaw.exporter import Export
+
+# One of NAMES, the path of an ONNX file, an export, a loaded model, or whatever makes an engine of one's own.
+EngineChoice: TypeAlias = Union[str, os.PathLike[str], "Export", Model, Callable[[Subject], Engine]]
+
+RECORDING, TENSORFLOW, ONNX = "recording", "tensorflow", "onnx"
+NATIVE = ("cpu", "cpu-unoptimised", "cuda", "cuda-unoptimised")
+NAMES = (TENSORFLOW, *NATIVE, ONNX, RECORDING)
+
+
+@dataclass(frozen=True)
+class Engines:
+    """What engines are opened with, besides a subject."""
+
+    case: Case | None = None
+    tensorflow_python: str | os.PathLike[str] | None = None
+    threads: int | None = None
+    timeout: float | None = None
+
+    def open(self, choice: EngineChoice, subject: Subject) -> Engine:
+        if isinstance(choice, Model):
+            model = choice if choice.graph.source is subject.source else choice.with_source(subject.source)
+            return NativeEngine(model, subject.init, timeout=self.timeout)
+        if callable(choice):
+            return choice(subject)
+        if not isinstance(choice, str | os.PathLike):
+            return ExportedEngine(subject, choice)
+        if choice == TENSORFLOW:
+            return TensorFlowEngine(subject, self.tensorflow_python, self.timeout)
+        if choice == ONNX:
+            return ExportedEngine(subject)
+        if choice == RECORDING:
+            if self.case is None:
+                raise InputError("only a case folder has a recording to compare against")
+            return RecordedEngine(self.case, subject)
+        if isinstance(choice, str) and choice in NATIVE:
+            device, _, unoptimised = choice.partition("-")
+            model = subject.load(device, not unoptimised, self.threads)
+            return NativeEngine(model, subject.init, f"tfthaw ({choice.replace('-', ', ')})", self.timeout)
+        path = Path(os.path.expanduser(choice))
+        if isinstance(choice, str) and not os.path.lexists(path) and path.suffix.lower() != ".onnx":
+            raise InputError(
+                f"{choice!r} is not an engine{nearest(choice, NAMES)} (there are {', '.join(NAMES)}, and ONNX files)"
+            )
+        return ForeignOnnxEngine(path, subject)

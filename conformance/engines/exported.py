@@ -1,0 +1,55 @@
+"""tfthaw's own ONNX export, in onnxruntime."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tfthaw.conformance.engines.base import Engine
+from tfthaw.conformance.engines.native import NativeEngine
+from tfthaw.conformance.engines.onnx_runtime import OnnxEngine
+from tfthaw.conformance.subject import Subject
+from tfthaw.conformance.trials import Feeds
+from tfthaw.kernels.dtypes import Array
+
+if TYPE_CHECKING:
+    from tfthaw.exporter import Export
+
+
+class ExportedEngine(Engine):
+    """Other feeds and fetches than the subject's are served by exporting that part of the graph."""
+
+    def __init__(self, subject: Subject, export: "Export | None" = None) -> None:
+        """`export` is a file that has been written already, for the subject's inputs and outputs."""
+        self._subject = subject
+        self._native = NativeEngine(subject.load(), subject.init)
+        self._native.reset()
+        self._scratch = tempfile.TemporaryDirectory(prefix="tfthaw-")
+        self._whole = self._open(export or self._export("export", subject.outputs, subject.inputs))
+        self.name = self._whole.name
+
+    def _export(self, name: str, fetches: Sequence[str], feeds: Sequence[str]) -> "Export":
+        from tfthaw.exporter import export
+
+        path = Path(self._scratch.name, f"{name}.onnx")
+        return export(self._native.model, path, inputs=list(feeds), outputs=list(fetches))
+
+    def _open(self, export: "Export") -> OnnxEngine:
+        initial = self._native.variables([each.variable for each in export.state])
+        return OnnxEngine(export.path, export.inputs, export.outputs, export.state, initial)
+
+    def run(self, fetches: Sequence[str], feeds: Feeds) -> list[Array]:
+        if list(fetches) == self._subject.outputs and set(feeds) == set(self._subject.inputs):
+            return self._whole.run(fetches, feeds)
+        part = self._open(self._export("part", fetches, list(feeds)))
+        part.values |= self._whole.values
+        return part.run(fetches, feeds)
+
+    def reset(self) -> None:
+        self._whole.reset()
+
+    def variables(self, names: Sequence[str]) -> dict[str, Array]:
+        return self._whole.variables(names)
+
+    def close(self) -> None:
+        self._scratch.cleanup()

@@ -1,0 +1,153 @@
+"""An ONNX file in onnxruntime: tfthaw's own export, or one that another tool made."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfthaw.conformance.engines.base import Engine, EngineError
+from tfthaw.conformance.trials import Feeds
+from tfthaw.errors import FormatError, InputError
+from tfthaw.kernels import dtypes
+from tfthaw.kernels.conversion import to_array
+from tfthaw.kernels.dtypes import Array
+
+_SILENT = 4  # errors are raised, and need not be logged as well
+_BFLOAT16 = 16  # in ONNX's TensorProto.DataType
+
+
+def _runtime() -> Any:
+    try:
+        import onnxruntime
+    except ImportError:
+        raise InputError("running an ONNX file needs onnxruntime: install tfthaw[verify]") from None
+    return onnxruntime
+
+
+def read_onnx(path: Path) -> Any:
+    """The ModelProto, without any weights that lie in other files."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except OSError as error:
+        raise FormatError(f"cannot read {path}: {error.strerror}") from None
+    except DecodeError:
+        model = None
+    if model is None or not model.graph.output:
+        raise FormatError(f"{path} is not an ONNX model, or it is damaged")
+    return model
+
+
+class Session:
+    """Takes and gives arrays as tfthaw has them, under ONNX's names."""
+
+    def __init__(self, path: Path, changed: bytes | None = None) -> None:
+        """`changed` stands for the contents of the file, beside which its external weights still lie."""
+        runtime = _runtime()
+        options = runtime.SessionOptions()
+        options.log_severity_level = _SILENT
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        if changed is not None:
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
+        try:
+            self._session = runtime.InferenceSession(changed or str(path), options, ["CPUExecutionProvider"])
+        except Exception as error:  # onnxruntime's errors have no base of their own
+            raise EngineError(f"cannot load the ONNX model: {error}") from None
+        self._session.disable_fallback()
+        self._types = {each.name: each.type for each in self._session.get_outputs()}
+        self._options = runtime.RunOptions()
+        self._options.log_severity_level = _SILENT
+        self.inputs = {
+            each.name for each in (*self._session.get_inputs(), *self._session.get_overridable_initializers())
+        }
+
+    def run(self, fetches: Sequence[str], feeds: Mapping[str, Array]) -> list[Array]:
+        """A feed for which the model has no input is not needed, and is left out."""
+        given = {name: _to_runtime(array) for name, array in feeds.items() if name in self.inputs}
+        distinct = list(dict.fromkeys(fetches))
+        try:
+            if any(self._types[name] == "tensor(bfloat16)" for name in distinct):
+                results = self._run_with_values(distinct, given)
+            else:
+                results = self._session.run(distinct, given, self._options)
+        except Exception as error:
+            raise InputError(str(error).strip()[:500]) from None
+        found = {name: _from_runtime(result, name) for name, result in zip(distinct, results, strict=True)}
+        return [found[name] for name in fetches]
+
+    def _run_with_values(self, fetches: Sequence[str], feeds: Mapping[str, Any]) -> list[Array]:
+        """onnxruntime cannot make a NumPy array of bfloat16, so it is copied out of its buffer."""
+        import ctypes
+
+        wrap = _runtime().OrtValue.ortvalue_from_numpy
+        values = {name: wrap(each) if isinstance(each, np.ndarray) else each for name, each in feeds.items()}
+        results = []
+        for value in self._session.run_with_ort_values(fetches, values, self._options):
+            if value.element_type() == _BFLOAT16:
+                data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+                results.append(np.frombuffer(data, dtypes.bfloat16()).reshape(value.shape()))
+            else:
+                results.append(value.numpy())
+        return results
+
+
+def _to_runtime(array: Array) -> Any:
+    if dtypes.is_bfloat16(array.dtype):
+        bits = np.array(array, order="C").view(np.uint16)
+        return _runtime().OrtValue.ortvalue_from_numpy_with_onnx_type(bits, _BFLOAT16)
+    if array.dtype != dtypes.STRING:
+        return np.asarray(array, order="C")
+    try:
+        return np.array([item.decode() for item in array.flat], object).reshape(array.shape)
+    except UnicodeDecodeError:
+        raise EngineError("takes only strings that are UTF-8") from None
+
+
+def _from_runtime(result: Any, name: str) -> Array:
+    if not isinstance(result, np.ndarray):
+        raise EngineError(f"gives a sequence or a map for {name}, not a tensor")
+    return to_array(result, dtypes.STRING, name) if result.dtype == object else result
+
+
+class OnnxEngine(Engine):
+    """`inputs` and `outputs` map tensor names to ONNX's. `state` is an Export's, and is carried from run to run.
+
+    `initial` has the values that the variables of `state` start with.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        inputs: Mapping[str, str],
+        outputs: Mapping[str, str],
+        state: Iterable[Any] = (),
+        initial: Mapping[str, Array] | None = None,
+    ) -> None:
+        self.path = Path(path)
+        self.name = f"{self.path.name} in onnxruntime {_runtime().__version__}"
+        self.inputs, self.outputs, self._state = inputs, outputs, list(state)
+        self._initial = dict(initial or {})
+        self.values = dict(self._initial)
+        self._session: Session | None = None
+
+    def run(self, fetches: Sequence[str], feeds: Feeds) -> list[Array]:
+        self._session = self._session or Session(self.path)
+        given = {self.inputs[name]: array for name, array in feeds.items() if name in self.inputs}
+        given |= {each.input: self.values[each.variable] for each in self._state if each.variable in self.values}
+        wanted = [*(self.outputs[name] for name in fetches), *(each.output for each in self._state)]
+        results = self._session.run(wanted, given)
+        self.values |= {each.variable: value for each, value in zip(self._state, results[len(fetches) :], strict=True)}
+        return results[: len(fetches)]
+
+    def reset(self) -> None:
+        self.values = dict(self._initial)
+
+    def variables(self, names: Sequence[str]) -> dict[str, Array]:
+        return {name: self.values[name] for name in names if name in self.values}
+
+    def visible(self, tensors: Sequence[str]) -> list[str]:
+        return []

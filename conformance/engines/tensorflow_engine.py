@@ -1,0 +1,77 @@
+"""TensorFlow, on a CPU, reading the model's files by itself."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from tfthaw.conformance.engines.base import Engine, EngineError
+from tfthaw.conformance.engines.tensorflow_process import TensorFlowProcess
+from tfthaw.conformance.model_files import graph_file, is_text, kind_of, variable_nodes
+from tfthaw.conformance.subject import Subject
+from tfthaw.conformance.trials import Feeds
+from tfthaw.errors import Error
+from tfthaw.kernels.dtypes import Array
+
+
+class TensorFlowEngine(Engine):
+    def __init__(
+        self, subject: Subject, python: str | os.PathLike[str] | None = None, timeout: float | None = None
+    ) -> None:
+        self._subject, self._python, self._timeout = subject, python, timeout
+        self._process = TensorFlowProcess.borrow(python)
+        self._scratch = tempfile.TemporaryDirectory(prefix="tfthaw-")
+        self._is_loaded = self._is_reset = False
+        self._refusal: str | None = None
+        self.name = f"TensorFlow {self._process.version}"
+
+    def _load(self) -> None:
+        source = self._subject.source
+        try:
+            self._process.ask(
+                "load",
+                timeout=self._timeout,
+                format=kind_of(source),
+                file=str(graph_file(source, Path(self._scratch.name))),
+                is_text=is_text(source),
+                tags=source.tags,
+                checkpoint=source.checkpoint and str(source.checkpoint.prefix),
+                start_ops=source.init_ops,
+                assets={str(tensor): str(path) for tensor, path in source.assets.items()},
+            )
+        except Error as error:
+            self._refusal = f"cannot load the model: {error}"
+            if frozen := list(self._subject.graph.translator.frozen_variables):
+                self._refusal += (
+                    f" Freezing made the variable {frozen[0]!r} a Const, and left the ops that change it. tfthaw runs "
+                    "it as a variable; to check that, record the graph from before it was frozen."
+                )
+        self._is_loaded = True
+
+    def reset(self) -> None:
+        if self._refusal is None and not self._process.is_alive:
+            self._process, self._is_loaded, self._is_reset = TensorFlowProcess.borrow(self._python), False, False
+        if not self._is_loaded:
+            self._load()
+        if self._refusal is not None:
+            raise EngineError(self._refusal)
+        # A new session optimises the graph again, so a model without state keeps its own.
+        dependence = self._subject.dependence
+        if not self._is_reset or dependence.is_stateful or not dependence.sources:
+            try:
+                self._process.ask("reset", timeout=self._timeout, init=self._subject.init)
+            except Error as error:
+                raise EngineError(f"cannot initialise the model: {error}") from None
+            self._is_reset = True
+
+    def run(self, fetches: Sequence[str], feeds: Feeds) -> list[Array]:
+        return self._process.ask("run", list(feeds.values()), self._timeout, fetches=list(fetches), feeds=list(feeds))
+
+    def variables(self, names: Sequence[str]) -> dict[str, Array]:
+        nodes = variable_nodes(self._subject.graph, names)
+        values = self._process.ask("variables", timeout=self._timeout, nodes=list(nodes.values())) if nodes else []
+        return dict(zip(nodes, values, strict=True))
+
+    def close(self) -> None:
+        self._process.give_back()
+        self._scratch.cleanup()

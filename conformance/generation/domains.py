@@ -1,0 +1,211 @@
+"""Works out which values an input may hold, by following its elements to the nodes that use them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tfthaw.graph.builder import KERNEL_FAULTS
+from tfthaw.graph.ir import Graph, Node, Value
+from tfthaw.graph.ops import control, state
+from tfthaw.graph.types import TensorType
+from tfthaw.kernels import dtypes
+from tfthaw.kernels.dtypes import Array, DType
+
+UNBOUNDED = 1 << 40
+SIZE = 6  # the value of an input that is a size, and so the bound of an index into what it sizes
+MAX_FOLLOWED = 1 << 20  # elements that are followed one by one
+
+_COPIES = ("cast", "ensure_shape", "stop_gradient")
+_FORGETTING = ("shape", "compare", "arg_reduce", "top_k", "nonzero", "searchsorted", "random")
+_DIVISIONS = ("div", "floor_div", "floor_mod", "mod", "truncate_div", "truncate_mod")
+_OF_POSITIVES = ("log", "log1p", "sqrt", "rsqrt", "pow", "lgamma", "digamma")
+
+
+@dataclass
+class Domain:
+    """`low` and `high` bound each element, as in `range`."""
+
+    dtype: DType
+    low: Array
+    high: Array
+    is_index: bool = False
+    is_sorted: bool = False
+    is_size: bool = False
+    is_reshape: bool = False  # the shape that something is given
+    is_positive: bool = False
+
+    @property
+    def is_integer(self) -> bool:
+        return self.is_index or self.is_size or dtypes.is_integer(self.dtype)
+
+
+class _Trace(NamedTuple):
+    """The inputs that a value comes from. `ids` numbers its elements through all the inputs, with -1 for others."""
+
+    inputs: frozenset[int]
+    ids: Array | None = None  # None if the elements cannot be told apart
+    offset: int | None = 0  # what has been added to them; None after other arithmetic
+
+
+@dataclass
+class _Follower:
+    domains: list[Domain]
+    starts: list[int]  # the first id of each input
+    traces: dict[Value, _Trace] = field(default_factory=dict)
+
+    def visit(self, graph: Graph) -> None:
+        for node in graph.nodes:
+            if node.regions:
+                self._visit_regions(node)
+            elif node.op.name.startswith("assert"):
+                self._require(node.inputs[0])
+            elif any(value in self.traces for value in node.inputs):
+                self._constrain(node)
+                self.traces.update(zip(node.outputs, self._pass_on(node), strict=False))
+
+    def _visit_regions(self, node: Node) -> None:
+        for region in node.regions:
+            for inner, outer in zip(region.inputs, node.inputs if node.op is control.WHILE else (), strict=False):
+                self._merge(inner, [outer])
+            self.visit(region)
+        for position, output in enumerate(node.outputs):
+            regions = node.regions[1:] if node.op is control.WHILE else node.regions
+            self._merge(output, [region.outputs[position] for region in regions])
+
+    def _merge(self, value: Value, sources: Sequence[Value]) -> None:
+        if traces := [self.traces[source] for source in sources if source in self.traces]:
+            self.traces[value] = _blurred(traces)
+
+    def _pass_on(self, node: Node) -> Sequence[_Trace]:
+        name, traces = node.op.name, [self.traces.get(value) for value in node.inputs]
+        if name in _COPIES and traces[0]:
+            return [] if node.outputs[0].dtype == dtypes.BOOL else [traces[0]]
+        if moves := (slice(1) if name in ("gather_nd", "unique") else node.op.moves):
+            moved = [trace for trace in traces[moves] if trace]
+            return self._move(node, moves, _blurred(moved)) if moved else []
+        function = node.attrs.get("function")
+        if name == "binary" and function in ("add", "sub") and traces[0] and traces[0].offset is not None:
+            constant = node.inputs[1].const
+            if constant is not None and constant.size == 1 and dtypes.is_integer(constant.dtype):
+                offset = traces[0].offset + (constant.item() if function == "add" else -constant.item())
+                same_shape = node.outputs[0].shape == node.inputs[0].shape
+                return [_Trace(traces[0].inputs, traces[0].ids if same_shape else None, offset)]
+        if name in _FORGETTING or function in ("floor_mod", "mod", "truncate_mod"):
+            return []
+        # Only whole numbers are followed through arithmetic, and through the lists that hold them.
+        whole = {k for trace in traces if trace for k in trace.inputs if dtypes.is_integer(self.domains[k].dtype)}
+        carries = all(dtypes.is_integer(v.dtype) or not isinstance(v.type, TensorType) for v in node.outputs)
+        return [_Trace(frozenset(whole), None, None)] * len(node.outputs) if whole and carries else []
+
+    def _move(self, node: Node, moves: slice, blurred: _Trace) -> Sequence[_Trace]:
+        """Run the op itself on the ids."""
+        operands = [value.const for value in node.inputs]
+        operands[moves] = [self._ids(value) for value in node.inputs[moves]]
+        small = all(value.size is not None and value.size <= MAX_FOLLOWED for value in node.outputs)
+        if node.op.evaluate and small and not any(operand is None for operand in operands):
+            try:
+                results = node.op.evaluate(*operands, **node.attrs)
+            except KERNEL_FAULTS:  # a run will report it
+                return []
+            return [blurred._replace(ids=np.asarray(ids)) for ids in (results if node.op.multiple else [results])]
+        return [blurred] * (1 if node.op.name == "unique" else len(node.outputs))
+
+    def _ids(self, value: Value) -> Array | None:
+        if value in self.traces:
+            return self.traces[value].ids
+        return None if value.size is None or value.size > MAX_FOLLOWED else np.full(value.static_shape, -1)
+
+    def _constrain(self, node: Node) -> None:
+        name, function = node.op.name, node.attrs.get("function")
+        if (bounds := _index_bounds(node)) is not None:
+            self._bound(node.inputs[1], 0, bounds)
+            for domain in self._reaching(node.inputs[1]):
+                domain.is_index = True
+                domain.is_sorted |= name == "segment_reduce"
+        if name == "searchsorted":
+            for domain in self._reaching(node.inputs[0]):
+                domain.is_sorted = True
+        if name in ("unary", "binary") and function in (*_OF_POSITIVES, *_DIVISIONS):
+            for domain in self._reaching(node.inputs[-1] if function in _DIVISIONS else node.inputs[0]):
+                domain.is_positive = True
+        for operand in (node.inputs[k] for k in node.op.sizes if k < len(node.inputs)):
+            if operand in self.traces and self.traces[operand].offset is not None:
+                for domain in self._reaching(operand):
+                    domain.is_size = True
+                    domain.is_reshape |= name == "reshape" and domain.low.shape == operand.shape
+
+    def _require(self, condition: Value) -> None:
+        """An assertion that compares inputs with constants bounds them."""
+        pending = [condition.node]
+        while pending:
+            node = pending.pop()
+            if node is None:
+                continue
+            function = node.attrs.get("function")
+            if function == "logical_and" or node.attrs.get("reduction") == "all":
+                pending += [value.node for value in node.inputs]
+            elif node.op.name == "compare" and (limit := node.inputs[1].const) is not None and limit.size == 1:
+                if not dtypes.is_integer(limit.dtype):
+                    continue
+                edge = max(min(limit.item(), UNBOUNDED), -UNBOUNDED) + (function in ("less_equal", "greater"))
+                if function in ("less", "less_equal"):
+                    self._bound(node.inputs[0], -UNBOUNDED, np.array(edge))
+                elif function in ("greater", "greater_equal"):
+                    self._bound(node.inputs[0], edge, np.array(UNBOUNDED))
+
+    def _reaching(self, value: Value) -> Iterator[Domain]:
+        return (self.domains[k] for k in (self.traces[value].inputs if value in self.traces else ()))
+
+    def _bound(self, value: Value, low: int, high: Array) -> None:
+        """`high` is a scalar, or has an entry for each position along the value's last axis."""
+        if value not in self.traces:
+            return
+        inputs, ids, offset = self.traces[value]
+        low, high = low - (offset or 0), high - (offset or 0)
+        for k in inputs:
+            lows, highs = self.domains[k].low.reshape(-1), self.domains[k].high.reshape(-1)
+            if ids is None:
+                np.maximum(lows, low, out=lows)
+                np.minimum(highs, high.min(initial=UNBOUNDED), out=highs)
+                continue
+            own = (ids >= self.starts[k]) & (ids < self.starts[k] + lows.size)
+            np.maximum.at(lows, ids[own] - self.starts[k], low)
+            np.minimum.at(highs, ids[own] - self.starts[k], np.broadcast_to(high, ids.shape)[own])
+
+
+def _blurred(traces: Sequence[_Trace]) -> _Trace:
+    offsets = {trace.offset for trace in traces}
+    return _Trace(frozenset().union(*(t.inputs for t in traces)), None, offsets.pop() if len(offsets) == 1 else None)
+
+
+def _index_bounds(node: Node) -> Array | None:
+    """The sizes of the axes that a node's second operand points into, if it holds indices."""
+    name = node.op.name
+    if name == "segment_reduce":
+        count = node.inputs[2] if len(node.inputs) > 2 else None
+        return np.array(SIZE if count is None or count.const is None else count.item())
+    if name not in ("gather", "gather_nd", "scatter", "scatter_into"):
+        return None
+    target, indices = node.inputs[:2]
+    shape = state.content_of(target).shape if name == "scatter_into" else target.shape
+    has_tuples, axis = name == "gather_nd" or node.attrs.get("vectors"), node.attrs.get("axis", 0)
+    depth = (indices.shape[-1] if indices.shape else None) if has_tuples else 1
+    if shape is None or depth is None:
+        return np.array(SIZE)
+    sizes = np.array([SIZE if size is None else size for size in shape[axis : axis + depth]], np.int64)
+    return sizes if has_tuples else sizes.reshape(())
+
+
+def find_domains(graph: Graph | None, feeds: Mapping[str, Array]) -> dict[str, Domain]:
+    """`feeds` have the types of the graph's inputs, in their order. Without a graph, nothing is ruled out."""
+    domains = [Domain(a.dtype, np.full(a.shape, -UNBOUNDED), np.full(a.shape, UNBOUNDED)) for a in feeds.values()]
+    if graph is not None:
+        follower = _Follower(domains, [0, *np.cumsum([array.size for array in feeds.values()]).tolist()])
+        for k, (value, array) in enumerate(zip(graph.inputs, feeds.values(), strict=True)):
+            if array.dtype not in (dtypes.STRING, dtypes.BOOL):
+                ids = follower.starts[k] + np.arange(array.size) if array.size <= MAX_FOLLOWED else None
+                follower.traces[value] = _Trace(frozenset({k}), None if ids is None else ids.reshape(array.shape))
+        follower.visit(graph)
+    return dict(zip(feeds, domains, strict=True))

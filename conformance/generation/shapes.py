@@ -1,0 +1,218 @@
+"""Finds sizes for the inputs that leave them open, by asking the graph's own shape rules."""
+
+import contextlib
+import heapq
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from tfthaw.conformance.subject import Subject
+from tfthaw.errors import Error, InputError, ShapeError
+from tfthaw.graph.ir import Graph, Node, Value
+from tfthaw.graph.ops import control
+from tfthaw.graph.rewriter import Rewriter
+from tfthaw.graph.types import Shape, TensorType, shapes_agree
+from tfthaw.importer.endpoints import feed_type
+from tfthaw.importer.pruning import INPUT_OPS
+from tfthaw.importer.source import TensorName
+from tfthaw.kernels import dtypes
+
+Shapes: TypeAlias = dict[str, tuple[int, ...]]
+Size: TypeAlias = tuple[str, int]  # an input and one of its axes
+
+BATCHES = (4, 1)
+LADDER = (4, 8, 16, 32, 64, 28, 128, 224, 256, 299, 512, 1024, 4096, 16000)
+RANKS = (2, 1, 0, 3, 4, 5)
+MAX_ELEMENTS = 1 << 22  # that an input is given by choice
+SEARCH_STEPS = 300
+LINK_STEPS = 48
+SPREAD = 4  # a size varies over this many steps
+
+
+class _Fit(NamedTuple):
+    graph: Graph | None
+    progress: int = 0  # nodes that were built before one refused
+    complaint: str = ""
+
+
+class _Specialiser(Rewriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.progress = 0
+
+    def rewrite(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        outputs = self.copy(node, inputs)
+        self.progress += 1
+        return outputs
+
+
+def _certain_failure(graph: Graph) -> str | None:
+    """Shapes that do not fit a loop's body, or that break an assertion, are only reported when the graph runs."""
+    for node in graph.nodes:
+        if node.op.name == "fail":
+            return str(node.attrs["error"])
+        if node.op.name.startswith("assert") and node.inputs[0].const is not None and not node.inputs[0].const.all():
+            return node.attrs["message"]
+        if node.op is control.WHILE and (failure := _certain_failure(node.regions[1])):
+            return failure
+    return None
+
+
+def _resized(shapes: Shapes, sizes: Iterable[Size], value: int) -> Shapes:
+    changed = dict(shapes)
+    for name, axis in sizes:
+        changed[name] = (*changed[name][:axis], value, *changed[name][axis + 1 :])
+    return changed
+
+
+class ShapeSearch:
+    def __init__(self, subject: Subject, fixed: Mapping[str, tuple[int, ...]]) -> None:
+        graph = subject.graph
+        tensors = {name: TensorName.parse(name) for name in subject.inputs}
+        types = {name: feed_type(graph.source.graph, tensor) for name, tensor in tensors.items()}
+        self.dtypes = {name: type.dtype for name, type in types.items()}
+        self._declared: dict[str, Shape | None] = {}
+        for name, type in types.items():
+            is_inner = graph.nodes[tensors[name].node].op not in INPUT_OPS
+            self._declared[name] = graph.tensor(name).shape if is_inner and type.shape is None else type.shape
+        for name, shape in fixed.items():
+            if name not in types:
+                raise InputError(f"a shape is given for {name}, which is not an input")
+            if not shapes_agree(types[name].shape, shape) or min(shape, default=0) < 0:
+                raise ShapeError(f"the feed {name} must be {types[name]}, but has the shape {list(shape)}")
+        self._declared |= fixed
+        self.has_unknowns = any(shape is None or None in shape for shape in self._declared.values())
+        self._core: Graph | None = None
+        with contextlib.suppress(Error):  # then no shape can be ruled out
+            self._core, _ = graph.lower(list(map(TensorName.parse, subject.outputs)), dict.fromkeys(tensors.values()))
+        self._links: list[tuple[list[Size], int]] | None = None
+
+    def specialised(self, shapes: Shapes) -> Graph | None:
+        """The core graph for these shapes, with its inputs in their order. None if they do not fit."""
+        return self._fit(shapes).graph
+
+    def _fit(self, shapes: Shapes) -> _Fit:
+        if self._core is None:
+            return _Fit(None)
+        specialiser = _Specialiser()
+        try:
+            graph = specialiser.apply(self._core, [TensorType(self.dtypes[name], shapes[name]) for name in self.dtypes])
+        except Error as error:
+            return _Fit(None, specialiser.progress, error.reason)
+        if failure := _certain_failure(graph):
+            return _Fit(None, specialiser.progress, failure)
+        return _Fit(graph, specialiser.progress)
+
+    def _works(self, shapes: Shapes) -> bool:
+        return self._is_modest(shapes) and self._is_useful(self._fit(shapes))
+
+    def _is_useful(self, fit: _Fit) -> bool:
+        """A picture that is smaller than a window may give an empty result in place of an error."""
+        if fit.graph is None or self._core is None:
+            return False
+        return all(
+            new.size != 0 or old.size == 0 for new, old in zip(fit.graph.outputs, self._core.outputs, strict=True)
+        )
+
+    def _is_modest(self, shapes: Shapes) -> bool:
+        least = self._filled(1, 1)
+        return all(math.prod(shapes[name]) <= max(MAX_ELEMENTS, math.prod(least[name])) for name in shapes)
+
+    def _open_sizes(self, shapes: Shapes) -> list[Size]:
+        return [
+            (name, axis)
+            for name, declared in self._declared.items()
+            for axis in range(len(shapes[name]))
+            if declared is None or declared[axis] is None
+        ]
+
+    def _filled(self, batch: int, other: int, rank: int = RANKS[0]) -> Shapes:
+        shapes = {}
+        for name, declared in self._declared.items():
+            if declared is None:
+                declared = () if self.dtypes[name] == dtypes.BOOL else (None,) * rank
+            shapes[name] = tuple((other if k else batch) if size is None else size for k, size in enumerate(declared))
+        return shapes
+
+    def solutions(self, count: int) -> list[Shapes]:
+        """Best first, by how far the graph gets. If nothing fits, the shapes that got furthest."""
+        start = self._filled(BATCHES[0], LADDER[0])
+        if not self.has_unknowns or self._core is None:
+            return [start]
+        order = itertools.count()
+        pending = [(0, next(order), start)]
+        seen: set[tuple[tuple[int, ...], ...]] = set()
+        found: list[Shapes] = []
+        best, furthest, steps = start, -1, SEARCH_STEPS
+        while pending and len(found) < count and steps:
+            shapes = heapq.heappop(pending)[2]
+            if tuple(shapes.values()) in seen or (seen and not self._is_modest(shapes)):
+                continue
+            seen.add(tuple(shapes.values()))
+            fit, steps = self._fit(shapes), steps - 1
+            if self._is_useful(fit):
+                found.append(shapes)
+                steps = min(steps, 2 * count)  # the others are only a reserve
+            if fit.progress > furthest:
+                best, furthest = shapes, fit.progress
+            for neighbour in self._neighbours(shapes, fit.complaint):
+                heapq.heappush(pending, (-fit.progress, next(order), neighbour))
+        return found or [best]
+
+    def _neighbours(self, shapes: Shapes, complaint: str) -> Iterator[Shapes]:
+        """The size that a node wants is usually among the numbers in its complaint."""
+        sizes = self._open_sizes(shapes)
+        leading, others = [size for size in sizes if not size[1]], [size for size in sizes if size[1]]
+        unranked = [name for name, declared in self._declared.items() if declared is None]
+        for names in [unranked, *([name] for name in unranked)]:
+            for rank in RANKS:
+                yield shapes | {name: (*shapes[name], *LADDER[:1] * rank)[:rank] for name in names}
+        yield from (_resized(shapes, others or leading, size) for size in LADDER)
+        hints = dict.fromkeys(int(number) for number in re.findall(r"\b[1-9]\d{0,7}\b", complaint))
+        for hint in hints:
+            for group in (leading, others, *([size] for size in sizes)):
+                yield _resized(shapes, group, hint)
+        yield from (_resized(shapes, leading, size) for size in (*BATCHES, *LADDER))
+
+    def _find_links(self, shapes: Shapes) -> list[tuple[list[Size], int]]:
+        """The smallest groups of sizes that can change if they do so together, each with a step that works."""
+        free, links = self._open_sizes(shapes), []
+
+        def candidates() -> Iterator[list[Size]]:
+            yield from ([size] for size in list(free))
+            yield from map(list, itertools.combinations(list(free), 2) if len(free) <= 6 else ())
+            yield [size for size in free if not size[1]]
+            yield from map(list, itertools.combinations(list(free), 3) if len(free) <= 6 else ())
+            yield list(free)
+
+        tried = 0
+        for group in candidates():
+            values = {shapes[name][axis] for name, axis in group}
+            if len(values) != 1 or not set(group) <= set(free) or tried >= LINK_STEPS:
+                continue
+            tried += 1
+            (value,) = values
+            steps = (1, value) if value >= LADDER[1] else (1,)
+            if step := next((step for step in steps if self._works(_resized(shapes, group, value + step))), 0):
+                links.append((group, step))
+                free[:] = [size for size in free if size not in group]
+        return links
+
+    def linked_sizes(self, shapes: Shapes) -> list[list[Size]]:
+        return [group for group, _ in self._find_links(shapes)]
+
+    def varied(self, shapes: Shapes, random: np.random.Generator) -> Shapes:
+        """Other shapes that fit. Sizes that may differ mostly do, since equal ones hide a mix-up of axes."""
+        if self._links is None:
+            self._links = self._find_links(shapes)
+        moves = random.permutation(max(SPREAD, len(self._links)))
+        changed = shapes
+        for (group, step), move in zip(self._links, moves, strict=False):
+            if all(axis < len(shapes[name]) for name, axis in group):
+                name, axis = group[0]
+                changed = _resized(changed, group, shapes[name][axis] + step * int(move if step == 1 else move % 2))
+        return changed if changed == shapes or self._works(changed) else shapes

@@ -1,0 +1,96 @@
+"""For the terminal, and for a failed assertion."""
+
+from collections import Counter
+
+from tfthaw.conformance.report import Check, Culprit, Report, SuiteReport
+from tfthaw.conformance.tolerances import Peak, show
+from tfthaw.text import printable, table_lines
+
+VERDICTS = {
+    "passed": "the results match",
+    "weak": "the results match, but prove little",
+    "differs": "the results differ",
+    "unchecked": "nothing could be checked",
+    "error": "the comparison could not be made",
+}
+CHECK_COLUMNS = ("name", "type", "status", "largest error", "largest relative error", "rtol", "atol")
+
+
+def peak_text(peak: Peak | None) -> str:
+    if peak is None:
+        return "-"
+    return f"{peak.error:.2g} at {list(peak.at)}" if peak.error and peak.at else f"{peak.error:.2g}"
+
+
+def check_cells(check: Check) -> list[str]:
+    name = check.name if check.kind == "output" else f"{check.name} (variable)"
+    if (worst := check.worst) is None:
+        return [name, "-", check.status, "-", "-", "-", "-"]
+    limits = [f"{limit:g}" for limit in worst.tolerance]
+    return [name, str(worst.expected), check.status, peak_text(worst.absolute), peak_text(worst.relative), *limits]
+
+
+def check_note(check: Check) -> str:
+    return f"{check.note} ({check.where})" if check.status == "differs" else check.note
+
+
+def summary(report: Report) -> str:
+    """One line: the verdict, and how many checks came to what."""
+    counts = Counter(check.status for check in report.checks)
+    tally = ", ".join(f"{count} {status}" for status, count in counts.items())
+    return f"{VERDICTS[report.verdict]} ({tally}; {report.runs} run{'s' * (report.runs != 1)})"
+
+
+def suite_summary(suite: SuiteReport) -> str:
+    counts = Counter(report.verdict for report in suite.reports)
+    tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if verdict in counts)
+    return f"{len(suite.reports)} case{'s' * (len(suite.reports) != 1)}: {tally}"
+
+
+def reason(report: Report) -> str:
+    """Why a report is not a plain pass, in one line."""
+    if report.error is not None:
+        return " ".join(report.error.split())
+    if report.culprit:
+        return f"{report.culprit.node} ({report.culprit.op}) {report.culprit.explanation}"
+    status = report.verdict
+    reasons = [finding.message for finding in report.findings if finding.status == status != "passed"]
+    reasons += [f"{check.name}: {check.note}" for check in report.checks if check.status == status and check.note]
+    reasons += [f"{check.name} is {check.status}: {check.note}" for check in report.checks if check.note]
+    return reasons[0] if reasons else ""
+
+
+def describe(report: Report) -> str:
+    if report.error is not None:
+        return printable(f"{report.model}: {report.error}")
+    sections = [
+        [f"{report.model}: {report.engine} against {report.reference}"],
+        table_lines([CHECK_COLUMNS, *map(check_cells, report.checks)]),
+        [f"  {check.name}: {check_note(check)}" for check in report.checks if check.note],
+        table_lines([finding.where, finding.status, finding.message] for finding in report.findings),
+        _culprit_lines(report.culprit) if report.culprit else [],
+        [f"Note: {note}" for note in report.notes],
+        [f"{report.verdict.upper()}: {summary(report)}"],
+    ]
+    return printable("\n\n".join("\n".join(lines) for lines in sections if lines))
+
+
+def _culprit_lines(culprit: Culprit) -> list[str]:
+    rows: list[tuple[str, str]] = [("found in", culprit.where)]
+    rows += [(f"attribute {name}", value) for name, value in culprit.attributes.items()]
+    rows += [(f"input {name}", value) for name, value in culprit.inputs.items()]
+    if culprit.companions:
+        rows.append(("tested together with", ", ".join(culprit.companions)))
+    if culprit.difference:
+        rows.append(("result", str(culprit.difference)))
+        rows += [
+            (f"at {list(at)}", f"expected {show(expected)}, got {show(actual)}")
+            for at, expected, actual in culprit.difference.samples[1:]
+        ]
+    return [f"Culprit: {culprit.node} ({culprit.op}) {culprit.explanation}", *table_lines(rows)]
+
+
+def describe_suite(suite: SuiteReport) -> str:
+    rows = table_lines([report.model, report.verdict, reason(report)] for report in suite.reports)
+    details = [describe(report) for report in suite.reports if report.verdict == "differs"]
+    return "\n\n".join([*details, "\n".join(rows), suite_summary(suite)])

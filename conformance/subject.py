@@ -1,0 +1,84 @@
+"""The model under comparison, and which of its tensors are fed and fetched."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfthaw.conformance.dependence import Dependence, find_dependence
+from tfthaw.conformance.trials import Feeds
+from tfthaw.errors import InputError
+from tfthaw.executor.model import Model
+from tfthaw.importer.endpoints import feed_type
+from tfthaw.importer.model_graph import ModelGraph
+from tfthaw.importer.pruning import prune
+from tfthaw.importer.source import SourceModel, SourceNode, TensorName
+from tfthaw.importer.summary import initialisers
+from tfthaw.importer.support import with_functions
+from tfthaw.kernels.conversion import to_array
+
+
+@dataclass(frozen=True)
+class Subject:
+    graph: ModelGraph
+    inputs: list[str]  # "node:0"
+    outputs: list[str]
+    init: list[str] = field(default_factory=list)  # ops that every engine runs after loading
+
+    @classmethod
+    def of(
+        cls,
+        graph: ModelGraph,
+        inputs: Iterable[str] = (),
+        outputs: Sequence[str] | None = None,
+        init: Sequence[str] | None = None,
+    ) -> "Subject":
+        """Adds the other inputs that the outputs need. Without `init`, the graph's own initialisers run."""
+        fetches = [graph.fetch_name(name) for name in outputs] if outputs else list(graph.signature.outputs.values())
+        tensors = list(dict.fromkeys(fetch for fetch in fetches if isinstance(fetch, TensorName)))
+        if ops := [fetch for fetch in fetches if isinstance(fetch, str)]:
+            raise InputError(f"{ops[0]} has no output to compare")
+        if not tensors:
+            raise InputError("the graph has no outputs of its own: name some with --outputs")
+        fed = [graph.feed_name(name) for name in inputs]
+        if len(set(fed)) < len(fed):
+            raise InputError(f"{next(name for name in fed if fed.count(name) > 1)} is fed twice")
+        if not outputs and graph.signature_name is not None:
+            needed = graph.translator.needed_nodes(fed, tensors)
+            fed += [name for name in graph.signature.inputs.values() if name not in fed and name.node in needed]
+        fed += graph.translator.unfed_inputs(fed, tensors)
+        if init is None:
+            init = initialisers(graph)
+        targets = [str(graph.fetch_name(f"^{op.removeprefix('^').partition(':')[0]}")) for op in init]
+        return cls(graph, list(map(str, fed)), list(map(str, tensors)), targets)
+
+    @property
+    def source(self) -> SourceModel:
+        return self.graph.source
+
+    @functools.cached_property
+    def dependence(self) -> Dependence:
+        return find_dependence(self.graph, self.inputs, self.outputs, self.init)
+
+    @functools.cached_property
+    def needed_nodes(self) -> dict[str, SourceNode]:
+        """Those of the graph itself, and not of its functions."""
+        inputs, outputs = ([TensorName.parse(name) for name in names] for names in (self.inputs, self.outputs))
+        return prune(self.graph.nodes, set(inputs), outputs)
+
+    @functools.cached_property
+    def all_nodes(self) -> list[SourceNode]:
+        """The needed nodes, with those of the functions that they call."""
+        return with_functions(self.source.graph, self.needed_nodes.values())
+
+    def load(self, device: str = "cpu", optimise: bool = True, threads: int | None = None) -> Model:
+        """A model of its own, whose `init` ops have not run yet."""
+        return Model(self.source, device, threads, self.graph.signature_name, seed=0, optimise=optimise)
+
+    def convert(self, feeds: Mapping[str, Any]) -> Feeds:
+        """Values under any of their names, as arrays of the right dtype by tensor name."""
+        tensors = {self.graph.feed_name(name): value for name, value in feeds.items()}
+        return {
+            str(tensor): to_array(value, feed_type(self.source.graph, tensor).dtype, f"the feed {tensor}")
+            for tensor, value in tensors.items()
+        }

@@ -1,0 +1,106 @@
+"""Runs parts of a model on two engines, as they would run at one point of a trial."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from tfthaw.conformance.anatomy import Anatomy
+from tfthaw.conformance.engines.base import Engine
+from tfthaw.conformance.subject import Subject
+from tfthaw.conformance.tolerances import Difference, Tolerances, compare_arrays
+from tfthaw.conformance.trials import Feeds, Trial
+from tfthaw.errors import Error
+from tfthaw.kernels.dtypes import Array
+
+MAX_RETRIES = 64  # runs spent on finding the tensors that an engine refuses to give
+
+
+class Cut(NamedTuple):
+    """The part of a graph from some feeds to some fetches."""
+
+    fetches: list[str]
+    feeds: Feeds
+
+
+class Workbench:
+    def __init__(
+        self, subject: Subject, reference: Engine, engine: Engine, tolerances: Tolerances, trial: Trial, run: int
+    ) -> None:
+        self.subject, self.reference, self.engine, self.tolerances = subject, reference, engine, tolerances
+        self.anatomy = Anatomy(subject)
+        self.where, self.feeds, self._earlier = trial.where(run), trial.runs[run], trial.runs[:run]
+
+    def rewind(self, engine: Engine) -> None:
+        """Bring an engine to the state that it had before the run."""
+        engine.reset()
+        for feeds in self._earlier:
+            engine.run(self.subject.outputs, feeds)
+
+    def run(self, engine: Engine, cut: Cut) -> dict[str, Array]:
+        self.rewind(engine)
+        return dict(zip(cut.fetches, engine.run(cut.fetches, cut.feeds), strict=True))
+
+    def visible(self, tensors: Sequence[str]) -> list[str]:
+        return self.engine.visible(self.reference.visible(tensors))
+
+    def _fetch_what_can_be(self, engine: Engine, tensors: list[str]) -> dict[str, Array]:
+        found: dict[str, Array] = {}
+        pending = [tensors] if tensors else []
+        for _ in range(MAX_RETRIES):
+            if not pending:
+                break
+            some = pending.pop()
+            try:
+                found |= self.run(engine, Cut(some, self.feeds))
+            except Error:
+                pending += [some[len(some) // 2 :], some[: len(some) // 2]] if len(some) > 1 else []
+        return found
+
+    @functools.cached_property
+    def expected(self) -> dict[str, Array]:
+        """The reference's value of each inner tensor."""
+        return self._fetch_what_can_be(self.reference, self.visible(self.anatomy.tensors))
+
+    @functools.cached_property
+    def differences(self) -> dict[str, Difference]:
+        """Of each tensor that both engines show, in the order of the graph, with all the error that led up to it."""
+        actual = self._fetch_what_can_be(self.engine, list(self.expected))
+        return {
+            name: self._compare(self.expected[name], actual[name])
+            for name in self.anatomy.tensors
+            if name in actual
+            if name in self.subject.outputs or not self._is_recast(self.expected[name], actual[name])
+        }
+
+    def _is_recast(self, expected: Array, actual: Array) -> bool:
+        """Converters keep a tensor's name when they widen its integers or move its channels first."""
+        if self.engine.keeps_inner_types and self.reference.keeps_inner_types:
+            return False
+        if expected.dtype != actual.dtype or (expected.shape != actual.shape and expected.size == actual.size):
+            return True
+        if expected.ndim < 3 or expected.shape != actual.shape or self._compare(expected, actual).ok:
+            return False
+        return self._compare(expected.transpose(0, -1, *range(1, expected.ndim - 1)), actual).ok
+
+    def _compare(self, expected: Array, actual: Array) -> Difference:
+        return compare_arrays(expected, actual, self.tolerances.of(expected.dtype))
+
+    def cut(self, fetches: list[str], fed: Iterable[str]) -> Cut:
+        """From the model's inputs and the reference's values of `fed`, as far as they are needed."""
+        values = self.feeds | {name: self.expected[name] for name in fed if self.anatomy.can_feed(name)}
+        own = {name.rpartition(":")[0] for name in fetches}
+        given = [name for name in values if name.rpartition(":")[0] not in own or name in self.feeds]
+        used = {str(tensor) for node in self.anatomy.between(given, fetches) for tensor in node.inputs}
+        return Cut(fetches, {name: values[name] for name in given if name in used or name in fetches})
+
+    def difference(self, cut: Cut) -> Difference | None:
+        """The worst among the fetches; or None if either engine cannot run the cut."""
+        try:
+            expected, actual = self.run(self.reference, cut), self.run(self.engine, cut)
+        except Error:
+            return None
+        return max((self._compare(expected[name], actual[name]) for name in cut.fetches), key=lambda d: d.severity)
+
+    def fails(self, cut: Cut) -> bool:
+        difference = self.difference(cut)
+        return difference is not None and not difference.ok
