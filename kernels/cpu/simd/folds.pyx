@@ -81,8 +81,8 @@ cdef float fold_run(Fold fold, const float* x, Py_ssize_t count, float centre) n
 cdef inline void absorb_rows(
     Fold fold, vfloat* totals, const float* x, Py_ssize_t rows, Py_ssize_t stride, Py_ssize_t columns
 ) noexcept nogil:
-    cdef Py_ssize_t vector, row, whole = columns // LANES, rest = columns % LANES
-    for row in range(rows):
+    cdef Py_ssize_t vector, whole = columns // LANES, rest = columns % LANES
+    for _ in range(rows):
         for vector in range(whole):
             totals[vector] = combine(fold, load(x + vector * LANES), totals[vector])
         if rest:

@@ -94,7 +94,7 @@ cdef inline void multiply_tile(Tile* tile, int rows, int vectors) noexcept nogil
             row[i] = tile.rows[segment * TILE_ROWS + i]
         k = tile.start
         while k < unrolled_stop:
-            for i in range(PREFETCHES):
+            for _ in range(PREFETCHES):
                 prefetch(tile.ahead)
                 tile.ahead += tile.ahead_step
             add_step(sums, row, k, weights, rows, vectors)
