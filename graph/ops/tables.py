@@ -37,12 +37,12 @@ def _shape_of_values(handle: Value, keys: Value) -> Shape | None:
     return keys.dims[:batch_rank] + value.dims
 
 
-def _without_results(method: Callable[..., None]) -> Callable[..., tuple[()]]:
-    return lambda *operands: method(*operands) or ()
-
-
 def _changes(method: Callable[..., None]) -> Any:
-    return multiple_core_op(_without_results(method), effect=Effect.WRITE)
+    def evaluate(*operands: Any) -> tuple[()]:
+        method(*operands)
+        return ()
+
+    return multiple_core_op(evaluate, effect=Effect.WRITE)
 
 
 @core_op(Table.find, effect=Effect.READ)

@@ -20,6 +20,7 @@ from tfthaw.graph.passes.size_origins import Origins, SizeOrigin, own_origins, s
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.graph.types import TensorType, Type
 from tfthaw.kernels.cpu.lists import read_shape
+from tfthaw.kernels.dtypes import VARIANT
 
 SOURCES = ("list_new", "list_unstack")
 READS = ("list_get", "list_stack")
@@ -87,7 +88,7 @@ class _Group:
         if any(shape.const is None for shape in shapes + [node.inputs[-1] for node in self.nodes(*READS)]):
             return None
         items: list[Type] = [item for value in self.values if (item := list_type(value).item)]
-        if not items or not all(isinstance(item, TensorType) for item in items):
+        if not items or not all(isinstance(item, TensorType) and item.dtype != VARIANT for item in items):
             return None
         for node in self.nodes(*READS):
             (result,) = node.outputs

@@ -18,7 +18,7 @@ from tfthaw.importer.registry import NodeContext, lowers
 from tfthaw.importer.source import as_bytes
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.dtypes import INT32, INT64, STRING, Array, DType
-from tfthaw.kernels.host import encodings, numbers, unicode
+from tfthaw.kernels.host import encodings, numbers, scripts, unicode
 from tfthaw.kernels.host.rows import elements
 
 
@@ -62,6 +62,11 @@ def UnicodeEncode(
     operands = ops.with_rank(points, 1, "the values"), ops.with_rank(splits, 1, "the splits")
     options = {"encoding": _codec(output_encoding), "errors": errors, "replacement": replacement_char}
     return typed(unicode.encode, [vector_type(STRING)], *operands, **options)
+
+
+@lowers()
+def UnicodeScript(points: Value) -> Value:
+    return elementwise(scripts.scripts, INT32, points)
 
 
 @lowers()

@@ -81,6 +81,7 @@ def RaggedGather(nested: list[Value], values: Value, indices: Value) -> list[Val
         results.append(_splits_of(ops.gather(_lengths_of(splits), picked)))
         rows, columns = _coordinates(results[-1])
         picked = ops.gather(ops.gather(splits, picked), rows) + columns
+    results = results if indices.rank else results[1:]
     return [*(ops.cast(splits, dtype=nested[0].dtype) for splits in results), ops.gather(values, picked)]
 
 
@@ -90,7 +91,8 @@ def RaggedTensorToSparse(nested: list[Value], values: Value) -> tuple[Value, Val
     for axis in range(1, values.rank):  # an axis of even length is ragged too
         nested.append(ops.iota(ops.total(ops.sizes(values)[:axis]) + 1) * ops.dim(values, axis))
     indices, sizes = _layout(nested)
-    return indices, ops.reshape(values, [-1]), ops.vector(sizes)
+    shape = ops.vector([*sizes[: len(sizes) - values.rank + 1], *ops.sizes(values)[1:]])
+    return indices, ops.reshape(values, [-1]), shape
 
 
 def _nested_splits(partitions: Sequence[Value], kinds: Sequence[str]) -> list[Value]:

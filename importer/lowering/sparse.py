@@ -2,8 +2,8 @@
 
 from tfthaw.errors import ShapeError
 from tfthaw.graph import ops
-from tfthaw.graph.checks import known_sizes
 from tfthaw.graph.ir import Value
+from tfthaw.graph.ops import sparse
 from tfthaw.graph.ops.shaping import Size
 from tfthaw.graph.types import merge_shapes, normalise_axis
 from tfthaw.importer.registry import NodeContext, lowers
@@ -16,8 +16,7 @@ _CWISE = {"SparseDenseCwiseAdd": "add", "SparseDenseCwiseMul": "mul", "SparseDen
 
 def _checked_indices(indices: Value, shape: Value) -> tuple[Value, Value]:
     shape = ops.with_rank(shape, 1, "the dense shape")
-    rule = "sparse indices must be a matrix with a column for each axis"
-    return ops.ensure_shape(indices, shape=(None, shape.dims[0]), rule=rule), shape
+    return ops.ensure_shape(indices, shape=(None, shape.dims[0]), rule=sparse.COLUMNS), shape
 
 
 def sparse_parts(indices: Value, values: Value, shape: Value) -> tuple[Value, Value, Value]:
@@ -30,15 +29,6 @@ def sparse_parts(indices: Value, values: Value, shape: Value) -> tuple[Value, Va
 def count_ids(ids: Value, count: Size) -> Value:
     """How often each of 0 to `count` - 1 occurs."""
     return ops.scatter(ops.zeros([count], INT64), ids, ops.constant(1, INT64))
-
-
-def _strides(shape: Value) -> Value:
-    return ops.scan(shape, reduction="prod", axis=0, exclusive=True, reverse=True)
-
-
-def _positions(indices: Value, shape: Value) -> Value:
-    """Where each index lies in the flattened dense tensor."""
-    return ops.reduce(indices * _strides(shape), reduction="sum", axes=(1,))
 
 
 def _argsort(keys: Value) -> Value:
@@ -54,42 +44,24 @@ def _along_rows(factors: Value, data: Value) -> Value:
 def SparseToDense(indices: Value, shape: Value, values: Value, default: Value, *, validate_indices: bool) -> Value:
     indices, shape = _checked_indices(indices if indices.rank > 1 else ops.reshape(indices, [-1, 1]), shape)
     if validate_indices:
-        positions = _positions(ops.as_index(indices), ops.as_index(shape))
-        ops.require(positions[1:] > positions[:-1], "sparse indices must be in order, and must not repeat")
+        ops.require(sparse.sparse_is_ordered(indices), "sparse indices must be in order, and must not repeat")
     target = ops.fill(shape, ops.with_rank(default, 0, "the default value"))
     return ops.scatter(target, indices, values, combiner="replace", vectors=True)
 
 
 @lowers()
-def SparseReshape(indices: Value, shape: Value, wanted: Value) -> tuple[Value, Value]:
-    indices, shape = _checked_indices(indices, shape)
-    wanted = ops.with_rank(wanted, 1, "the new shape")
-    total = ops.reduce(shape, reduction="prod", axes=(0,))
-    sizes = known_sizes(wanted)
-    if sizes is None or None in sizes or -1 in sizes:
-        rest = ops.reduce(abs(wanted), reduction="prod", axes=(0,))
-        free = wanted < 0
-        ops.require(ops.reduce(ops.where(free, wanted, 0), reduction="sum", axes=(0,)) >= -1, "only one size can be -1")
-        wanted = ops.where(free, total // ops.apply("maximum", rest, 1), wanted)
-    elif min(sizes, default=0) < 0:  # type: ignore[type-var, operator]
-        raise ShapeError(f"sizes cannot be negative: {list(sizes)}")
-    kept = ops.apply("equal", ops.reduce(wanted, reduction="prod", axes=(0,)), total)
-    ops.require(kept, "a reshape must keep the number of elements, but the shapes are", shape, wanted)
-    divisors = ops.apply("maximum", wanted, 1)
-    return _positions(indices, shape)[:, None] // _strides(divisors) % divisors, wanted
+def SparseReshape(indices: Value, shape: Value, wanted: Value) -> tuple[Value, ...]:
+    return sparse.sparse_reshape(indices, shape, wanted)
 
 
 def fill_empty_rows(indices: Value, values: Value, row_count: Value, default: Value) -> list[Value]:
     """Indices and values by rows, a flag for each row that was empty, and the new place of each old entry."""
-    empty = ops.apply("equal", count_ids(indices[:, 0], row_count), 0)
-    rows = ops.nonzero(empty)
-    added = ops.dim(rows, 0)
-    columns = ops.zeros([added, ops.dim(indices, 1) - 1], INT64)
-    all_indices = ops.concat(indices, ops.concat(rows, columns, axis=1), axis=0)
-    all_values = ops.concat(values, ops.fill([added], ops.with_rank(default, 0, "the default value")), axis=0)
-    order = _argsort(all_indices[:, 0])
-    places = ops.scatter(order, order, ops.iota(ops.dim(order, 0)), combiner="replace")
-    return [ops.gather(all_indices, order), ops.gather(all_values, order), empty, places[: ops.dim(values, 0)]]
+    filled, sources, empty = sparse.sparse_fill_rows(indices, row_count)
+    choices = ops.concat(values, ops.with_rank(default, 0, "the default value")[None], axis=0)
+    places = ops.scatter(
+        ops.zeros(ops.shape(choices), INT64), sources, ops.iota(ops.dim(sources, 0)), combiner="replace"
+    )
+    return [filled, ops.gather(choices, sources), empty, places[:-1]]
 
 
 @lowers()
@@ -189,11 +161,11 @@ def SparseReduceSum(
     indices, values, shape = sparse_parts(indices, values, shape)
     (rank,) = shape.static_shape
     reduced = sorted({normalise_axis(axis, rank) for axis in axes.ints()})
-    kept = ops.constant([axis for axis in range(rank) if axis not in reduced], INT64)
-    result, places = ops.zeros(ops.gather(shape, kept), values.dtype), ops.gather(indices, kept, axis=1)
+    result = ops.zeros([1 if axis in reduced else shape[axis] for axis in range(rank)], values.dtype)
+    places = indices * [axis not in reduced for axis in range(rank)]
     for combiner in ("add",) if node.op == "SparseReduceSum" else ("replace", "maximum"):
         result = ops.scatter(result, places, values, combiner=combiner, vectors=True)
-    return ops.unsqueeze(result, axes=tuple(reduced)) if keep_dims else result
+    return result if keep_dims else ops.squeeze(result, axes=tuple(reduced))
 
 
 def count_by_row(rows: Value, values: Value, weights: Value, row_count: Size, size: Value, binary: bool) -> Value:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -23,20 +22,29 @@ def to_text(x: Array, *, pattern: bytes) -> tuple[Array]:
         return (shaped_like(x, (b"true" if item else b"false" for item in items)),)
     if dtypes.is_complex(x.dtype):
         return (shaped_like(x, (b"(%s,%s)" % (pattern % item.real, pattern % item.imag) for item in items)),)
-    return (shaped_like(x, map(pattern.__mod__, items)),)
+    texts = shaped_like(x, map(pattern.__mod__, items))
+    if pattern.startswith(b"%0") and dtypes.is_float(x.dtype):  # Python, unlike C, pads inf and nan with zeros too
+        special = ~np.isfinite(x)
+        texts[special] = [(b"%" + pattern[2:]) % item for item in x[special].tolist()]
+    return (texts,)
 
 
-def _show(item: Any) -> bytes:
+def _show(x: Array) -> bytes:
+    item = x.item()
     if isinstance(item, bytes):
         return b'"%s"' % item.decode("latin-1").translate(_ESCAPES).encode("latin-1")
     if isinstance(item, complex):
         return b"(%g,%g)" % (item.real, item.imag)
-    return b"%d" % item if isinstance(item, int) else b"%g" % item
+    if isinstance(item, int):
+        return b"%d" % item
+    dtype, few, enough = (np.float64, 15, 17) if x.dtype == dtypes.FLOAT64 else (np.float32, 6, 9)
+    short = b"%.*g" % (few, item)
+    return short if dtype(float(short)) == item else b"%.*g" % (enough, item)
 
 
 def _summary(x: Array, edge: int, depth: int = 0) -> bytes:
     if not x.ndim:
-        return _show(x.item())
+        return _show(x)
     elided = 0 <= 2 * edge < len(x)
     shown = [*range(edge), *range(len(x) - edge, len(x))] if elided else range(len(x))
     parts = [_summary(x[k, ...], edge, depth + 1) for k in shown]
@@ -47,7 +55,7 @@ def _summary(x: Array, edge: int, depth: int = 0) -> bytes:
 
 def fill_template(*tensors: Array, pieces: tuple[bytes, ...], edge: int) -> tuple[Array]:
     """The pieces with a tensor between each two, shown with `edge` elements at each end of an axis."""
-    shown = [x.item() if x.dtype == STRING and not x.ndim else _summary(x, edge) for x in tensors]
+    shown = [_summary(x, edge) for x in tensors]
     return (np.array(b"".join(piece + text for piece, text in zip(pieces, [*shown, b""], strict=True)), STRING),)
 
 

@@ -44,16 +44,16 @@ def split_at_any(x: Array, delimiters: Array, *, skip_empty: bool) -> tuple[Arra
     """Each byte of `delimiters` is one. With none, a string falls into its bytes."""
     marks, texts = delimiters.item(), elements(x)
     if not marks:
-        return as_sparse([memoryview(text).cast("c").tolist() if text else [] for text in texts], STRING)
+        return as_sparse([np.frombuffer(text, "V1").tolist() for text in texts], STRING)
     unify = bytes.maketrans(marks, marks[:1] * len(marks))
     rows = [text.translate(unify).split(marks[:1]) if text else [] for text in texts]
     return as_sparse([list(filter(None, row)) for row in rows] if skip_empty else rows, STRING)
 
 
 def split(x: Array, separator: Array, *, most: int) -> tuple[Array, Array, Array]:
-    """At a separator or, if it is empty, at runs of white space; `most` times, if that is positive."""
+    """At a separator or, if it is empty, at runs of white space; `most` times, unless that is negative."""
     mark = separator.item() or None
-    rows = [text.split(mark, most or -1) for text in elements(x)]
+    rows: list[list[bytes]] = [text.split(mark, most) if most else [text] for text in elements(x)]
     if mark is None and most > 0:  # what is left counts even if it is empty
         rows = [[*row, b""] if len(row) == most else row for row in rows]
     return as_sparse(rows, STRING)
@@ -64,7 +64,8 @@ def change_case(x: Array, *, case: str, utf8: bool) -> tuple[Array]:
     if not utf8:
         return (shaped_like(x, map(getattr(bytes, case), elements(x))),)
     change = getattr(str, case)
-    return (shaped_like(x, (change(text.decode(errors="replace")).encode() for text in elements(x))),)
+    texts = (text.partition(b"\0")[0].decode(errors="replace") for text in elements(x))  # TensorFlow stops at a NUL
+    return (shaped_like(x, map(str.encode, map(change, texts))),)
 
 
 def strip(x: Array) -> tuple[Array]:
@@ -138,20 +139,20 @@ def full_match(x: Array, pattern: Array) -> tuple[Array]:
     return (shaped_like(x, map(bool, map(_compile(pattern.item()).fullmatch, elements(x))), BOOL),)
 
 
-def _parse_rewrite(rewrite: bytes) -> list[bytes | int]:
-    """Literal pieces and group numbers. As in RE2, a rewrite ends at an unknown escape."""
+def _parse_rewrite(rewrite: bytes) -> tuple[list[bytes | int], bool]:
+    """Literal pieces and group numbers up to the first unknown escape, and whether there was none."""
     pieces: list[bytes | int] = []
     for escaped, literal in re.findall(rb"(?s)\\(.?)|([^\\]+)", rewrite):
         if not (literal or escaped.isdigit() or escaped == b"\\"):
-            break
+            return pieces, False
         pieces.append(int(escaped) if escaped.isdigit() else literal or escaped)
-    return pieces
+    return pieces, True
 
 
 def replace(x: Array, pattern: Array, rewrite: Array, *, everywhere: bool) -> tuple[Array]:
     """RE2's own Replace and GlobalReplace, which its Python module lacks: `sub` has Python's rules."""
-    regex, pieces = _compile(pattern.item()), _parse_rewrite(rewrite.item())
-    if any(isinstance(piece, int) and piece > regex.groups for piece in pieces):
+    regex, (pieces, is_valid) = _compile(pattern.item()), _parse_rewrite(rewrite.item())
+    if not (is_valid or everywhere) or any(isinstance(piece, int) and piece > regex.groups for piece in pieces):
         return (x,)
 
     def rewritten(text: bytes) -> bytes:

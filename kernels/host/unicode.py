@@ -65,8 +65,7 @@ def _encoded(points: Array, splits: Array, encoding: str) -> Array:
 
 def encode(points: Array, splits: Array, *, encoding: str, errors: str, replacement: int) -> tuple[Array]:
     split_rows(range(len(points)), splits)
-    non_character = ((points >= 0xFDD0) & (points <= 0xFDEF)) | (points & 0xFFFE == 0xFFFE)
-    bad = (points < 0) | (points > 0x10FFFF) | _is_surrogate(points) | non_character
+    bad = (points < 0) | (points > 0x10FFFF) | _is_surrogate(points)
     points, kept = _repair(points, bad, errors, replacement)
     return (_encoded(points[kept], splits_of(kept)[splits], encoding),)
 

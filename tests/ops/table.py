@@ -27,6 +27,7 @@ class Case:
     reference: Callable | None = None  # an equivalent graph that gives the results, where TensorFlow has no CPU kernel
     producer: int | None = None  # the graph version, for retired ops
     v1_control_flow: bool = False
+    fed_at: list | None = None  # the nodes that tfthaw is fed at in place of the placeholders, which `reference` uses
 
     def but(self, **changes):
         return replace(self, **changes)

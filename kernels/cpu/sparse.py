@@ -1,0 +1,47 @@
+"""The index arithmetic that every feature column and sparse embedding does."""
+
+import math
+
+import numpy as np
+
+from tfthaw.errors import InputError, ShapeError
+from tfthaw.kernels.dtypes import INT64, Array
+from tfthaw.kernels.indexing import check_indices
+from tfthaw.kernels.limits import check_tensor_size
+
+
+def _strides(sizes: list[int]) -> Array:
+    return np.array([math.prod(sizes[axis + 1 :]) for axis in range(len(sizes))], INT64)
+
+
+def reshape(indices: Array, shape: Array, wanted: Array) -> tuple[Array, Array]:
+    old, new = shape.tolist(), wanted.tolist()
+    if -1 in new:
+        new[new.index(-1)] = math.prod(old) // max(-math.prod(new), 1)
+    if min(old + new, default=0) < 0 or math.prod(old) != math.prod(new):
+        raise ShapeError(f"a sparse tensor of shape {old} cannot be reshaped to {wanted.tolist()}")
+    if new == old:
+        return indices, shape
+    if len(indices) and 0 in new:
+        raise InputError(f"a sparse tensor of shape {old} cannot have values")
+    result = (indices @ _strides(old))[:, None] // _strides(new)
+    result[:, 1:] %= np.array(new[1:], INT64)
+    return result, np.array(new, INT64)
+
+
+def fill_rows(indices: Array, row_count: Array) -> tuple[Array, Array, Array]:
+    rows, count = indices[:, 0], int(row_count)
+    check_tensor_size((count, indices.shape[1]), INT64.itemsize)
+    check_indices(rows, count)
+    empty = np.bincount(rows, minlength=count) == 0
+    (missing,) = empty.nonzero()
+    filled = np.zeros((len(rows) + len(missing), indices.shape[1]), INT64)
+    filled[: len(rows)], filled[len(rows) :, 0] = indices, missing
+    order = filled[:, 0].argsort(kind="stable")
+    return filled[order], np.minimum(order, len(rows)), empty
+
+
+def is_ordered(indices: Array) -> bool:
+    steps = indices[1:] - indices[:-1]
+    # The first axis along which two neighbours differ outweighs all the later ones.
+    return bool((np.sign(steps) @ (1 << np.arange(indices.shape[1])[::-1]) > 0).all())
