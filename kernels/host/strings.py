@@ -42,7 +42,8 @@ def join_segments(x: Array, ids: Array, count: Array, *, separator: bytes) -> tu
 
 def split_at_any(x: Array, delimiters: Array, *, skip_empty: bool) -> tuple[Array, Array, Array]:
     """Each byte of `delimiters` is one. With none, a string falls into its bytes."""
-    marks, texts = delimiters.item(), elements(x)
+    marks: bytes = delimiters.item()
+    texts: list[bytes] = elements(x)
     if not marks:
         return as_sparse([np.frombuffer(text, "V1").tolist() for text in texts], STRING)
     unify = bytes.maketrans(marks, marks[:1] * len(marks))
@@ -53,7 +54,7 @@ def split_at_any(x: Array, delimiters: Array, *, skip_empty: bool) -> tuple[Arra
 def split(x: Array, separator: Array, *, most: int) -> tuple[Array, Array, Array]:
     """At a separator or, if it is empty, at runs of white space; `most` times, unless that is negative."""
     mark = separator.item() or None
-    rows: list[list[bytes]] = [text.split(mark, most) if most else [text] for text in elements(x)]
+    rows = [text.split(mark, most) if most else [text] for text in elements(x)]
     if mark is None and most > 0:  # what is left counts even if it is empty
         rows = [[*row, b""] if len(row) == most else row for row in rows]
     return as_sparse(rows, STRING)
