@@ -1,15 +1,14 @@
 """Functions of scalars, such as XLA's ops take to combine elements, applied to whole tensors."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tfthaw.errors import UnsupportedError
-from tfthaw.graph import builder
-from tfthaw.graph.ir import Graph, Node, Value
-from tfthaw.kernels.dtypes import Array
+from tfthaw.graph import builder, ops
+from tfthaw.graph.ir import Graph, Value
+from tfthaw.kernels.dtypes import BOOL, Array
 
 _ELEMENTWISE = frozenset({"unary", "binary", "compare", "select", "cast", "stop_gradient"})
 _COMMUTATIVE = frozenset({"add", "mul", "minimum", "maximum", "logical_and", "logical_or"})
@@ -21,10 +20,10 @@ class Computation:
 
     graph: Graph
 
-    def __post_init__(self) -> None:
-        for node in self.graph.nodes:
-            if node.op.name not in _ELEMENTWISE or node.outputs[0].shape != ():
-                raise UnsupportedError(f"a computation must be elementwise on scalars, which {node.origin.op} is not")
+    @classmethod
+    def of(cls, graph: Graph) -> "Computation":
+        """From a graph that may also have branches."""
+        return cls(builder.trace(cls(graph).build, [value.type for value in graph.inputs]))
 
     @property
     def function(self) -> str | None:
@@ -40,25 +39,28 @@ class Computation:
 
     def build(self, *operands: Value) -> list[Value]:
         """Its nodes again, on tensors that broadcast together."""
-        return self._follow(operands, lambda x: x, lambda node, inputs: builder.emit(node.op, inputs, node.attrs)[0])
+        return _rebuild(self.graph, dict(zip(self.graph.inputs, operands, strict=True)))
 
     def __call__(self, *arrays: Any) -> Array:
+        known = {value: np.asarray(array) for value, array in zip(self.graph.inputs, arrays, strict=True)}
         with np.errstate(all="ignore"):
-            return self._follow([np.asarray(each) for each in arrays], lambda x: x.array, _evaluate)[0]
-
-    def _follow(
-        self, operands: Sequence[Any], literal: Callable[[Value], Any], run: Callable[[Node, list[Any]], Any]
-    ) -> list[Any]:
-        known = dict(zip(self.graph.inputs, operands, strict=True))
-
-        def look_up(values: Sequence[Value]) -> list[Any]:
-            return [known[value] if value in known else literal(value) for value in values]
-
-        for node in self.graph.nodes:
-            known[node.outputs[0]] = run(node, look_up(node.inputs))
-        return look_up(self.graph.outputs)
+            for node in self.graph.nodes:
+                assert node.op.evaluate is not None
+                result = node.op.evaluate(*(known.get(value, value.const) for value in node.inputs), **node.attrs)
+                known[node.outputs[0]] = np.asarray(result, node.outputs[0].dtype)
+        return known[output] if (output := self.graph.outputs[0]) in known else output.array
 
 
-def _evaluate(node: Node, arrays: list[Array]) -> Array:
-    assert node.op.evaluate is not None
-    return np.asarray(node.op.evaluate(*arrays, **node.attrs), node.outputs[0].dtype)
+def _rebuild(graph: Graph, known: dict[Value, Value]) -> list[Value]:
+    """Both sides of a branch are computed, and its results selected."""
+    for node in graph.nodes:
+        inputs = [known.get(value, value) for value in node.inputs]
+        if node.op.name == "if" and inputs[0].dtype == BOOL:
+            pairs = zip(*(_rebuild(region, known) for region in node.regions), strict=True)
+            outputs = tuple(ops.select(inputs[0], if_true, if_false) for if_false, if_true in pairs)
+        elif node.op.name in _ELEMENTWISE and node.outputs[0].shape == ():
+            outputs = builder.emit(node.op, inputs, node.attrs)
+        else:
+            raise UnsupportedError(f"a computation must be elementwise on scalars, which {node.origin.op} is not")
+        known.update(zip(node.outputs, outputs, strict=True))
+    return [known.get(value, value) for value in graph.outputs]

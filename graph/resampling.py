@@ -26,7 +26,7 @@ class Taps(NamedTuple):
     weights: Value
 
 
-def as_float(x: Size) -> Value:
+def as_float(x: Value | float) -> Value:
     return ops.cast(x, dtype=FLOAT32)
 
 
@@ -108,6 +108,7 @@ def area_taps(old: Size, new: Size, coordinates: str) -> Taps:
     starts, stops = indices * scale, (indices + 1) * scale
     pixels = floor(starts) + as_float(ops.iota(ceil(scale) + 1))
     covered = ops.apply("minimum", pixels + 1, stops) - ops.apply("maximum", pixels, starts)
+    covered = ops.where((pixels < starts) & (pixels + 1 > stops), scale, covered)  # the same, but without cancellation
     weights = ops.where(scale > 0, ops.apply("relu", covered) / scale, 1)  # aligning a single pixel gives no scale
     return Taps(pixel_index(ops.apply("minimum", pixels, ceil(stops) - 1), old), weights)
 

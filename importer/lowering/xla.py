@@ -42,7 +42,7 @@ def computation_of(function: FunctionRef, operands: Sequence[Value], node: NodeC
     graph = builder.trace(lambda *scalars: node.importer.call(function, scalars), types * 2)
     if [output.dtype for output in graph.outputs] != [type.dtype for type in types]:
         raise ShapeError(f"the computation {function.name!r} must return {', '.join(map(str, types))}")
-    return Computation(graph)
+    return Computation.of(graph)
 
 
 def inverse(order: Sequence[int]) -> tuple[int, ...]:

@@ -19,6 +19,7 @@ _SIGNATURES = {"JPEG": b"\xff\xd8\xff", "PNG": b"\x89PNG\r\n\x1a\n", "GIF": b"GI
 _START_OF_SCAN, _END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
 _JPEG_CHANNELS = {"Gray": 1, "CMYK": 4, "YCCK": 4}
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # by colour type
+_SRGB_GAMMA = 0.45455
 _PNG_GREY_WEIGHTS = np.array([9797, 19234, 3737], np.uint32)  # libpng's, in 15 bits
 
 
@@ -69,6 +70,15 @@ def _jpeg(data: bytes, channels: int, ratio: int = 1, smooth: bool = True, fast:
     return (pixels[..., :3].astype(np.uint16) * pixels[..., 3:] // 255).astype(np.uint8) if stored == 4 else pixels
 
 
+def _grey(colours: Array, gamma: float) -> Array:
+    """libpng mixes in linear light of 8 bits, if the file states a gamma that is not close to 1."""
+    if gamma <= 0 or abs(gamma - 1) <= 0.05:
+        return (colours @ _PNG_GREY_WEIGHTS >> 15).astype(np.uint8)
+    to_linear, back = ((255 * (np.arange(256) / 255) ** power + 0.5).astype(np.uint8) for power in (1 / gamma, gamma))
+    mixed = back[(to_linear[colours] @ _PNG_GREY_WEIGHTS + 2**14) >> 15]
+    return np.where(np.ptp(colours, axis=-1), mixed, colours[..., 0])
+
+
 def _png(data: bytes, channels: int, wide: bool) -> Array:
     from PIL.PngImagePlugin import PngImageFile
 
@@ -88,8 +98,8 @@ def _png(data: bytes, channels: int, wide: bool) -> Array:
     if depth < 8 and "transparency" not in image.info:  # TensorFlow does not scale the alpha that it adds
         pixels[..., 3] = 2**depth - 1
     if channels < 3:
-        grey = (pixels[..., :3] @ _PNG_GREY_WEIGHTS >> 15).astype(pixels.dtype)
-        pixels = np.dstack([grey, pixels[..., 3]])
+        gamma = _SRGB_GAMMA if "srgb" in image.info else image.info.get("gamma", 1)
+        pixels = np.dstack([_grey(pixels[..., :3], gamma) if stored > 2 else pixels[..., 0], pixels[..., 3]])
     pixels = pixels[..., :channels]
     return pixels * np.uint16(257) if wide and depth < 16 else pixels
 

@@ -3,7 +3,7 @@
 import io
 
 import numpy as np
-from PIL import Image
+from PIL import Image, PngImagePlugin
 
 from tests.ops.table import Data, apply, array, const, graph, op
 
@@ -58,6 +58,11 @@ PNGS = [
 CASES += [decode("DecodePng", file, channels=channels) for file in PNGS for channels in (0, 1, 3, 4)]
 CASES += [decode("DecodePng", file, dtype="uint16") for file in (PNG, DEEP, JPEG)]
 CASES += [decode("DecodePng", saved(SMALL.convert("1"), "PNG")), decode("DecodePng", PNG[:-40]).failing()]
+for chunk in ((b"gAMA", (45455).to_bytes(4)), (b"gAMA", (70000).to_bytes(4)), (b"sRGB", b"\0")):
+    info = PngImagePlugin.PngInfo()
+    info.add(*chunk)
+    for image in (RGB.crop((0, 0, 8, 8)), FRAMES[0], SMALL.convert("L").convert("RGB")):
+        CASES.append(decode("DecodePng", saved(image, "PNG", pnginfo=info), channels=1))
 for mode in ("L", "RGB", "RGBA"):
     CASES += [decode("DecodeBmp", saved(SMALL.convert(mode), "BMP"), channels=channels) for channels in (0, 3, 4)]
 CASES += [

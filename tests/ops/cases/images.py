@@ -31,6 +31,7 @@ for name in ("ResizeBilinear", "ResizeNearestNeighbor", "ResizeBicubic", "Resize
         op(name, data(1, 2, 2, 1), [3, 3, 3]).failing(),
     ]
 CASES += [
+    op("ResizeArea", data(1, 1, 301, 1), const([1, 399])).but(rtol=0, atol=1e-6),
     op("ResizeBilinear", array([1, INF, NAN, 2]).reshape(1, 4, 1, 1), const([9, 1])),
     op("ResizeBilinear", data(1, 2, 2, 1), [3, 3], align_corners=True, half_pixel_centers=True).failing(),
     op("ResizeBilinearGrad", data(1, 4, 4, 1), data(1, 2, 3, 1, dtype="float64")).but(rtol=1e-6, atol=1e-6),

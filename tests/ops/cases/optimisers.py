@@ -8,9 +8,22 @@ from tests.ops.table import Data, apply, array, graph
 
 data = Data(5)
 SETTINGS = {
-    **{"lr": 0.25, "alpha": 0.5, "momentum": 0.75, "rho": 0.875, "epsilon": 0.125, "logbase": 0.625},
-    **{"beta": 0.75, "beta1": 0.875, "beta2": 0.9375, "beta1_power": 0.5, "beta2_power": 0.75, "sign_decay": 0.5},
-    **{"l1": 0.75, "l2": 0.375, "l2_shrinkage": 0.125, "lr_power": -0.5},
+    "lr": 0.25,
+    "alpha": 0.5,
+    "momentum": 0.75,
+    "rho": 0.875,
+    "epsilon": 0.125,
+    "logbase": 0.625,
+    "beta": 0.75,
+    "beta1": 0.875,
+    "beta2": 0.9375,
+    "beta1_power": 0.5,
+    "beta2_power": 0.75,
+    "sign_decay": 0.5,
+    "l1": 0.75,
+    "l2": 0.375,
+    "l2_shrinkage": 0.125,
+    "lr_power": -0.5,
 }
 FLAGS = {"use_nesterov": True, "update_slots": False, "multiply_linear_by_lr": True}
 

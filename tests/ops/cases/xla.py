@@ -75,6 +75,7 @@ COMBINERS = [
     *(lambda a, b: b, lambda a, b: a, lambda a, b: a - b, lambda a, b: b - a, lambda a, b: b * a),
     *(lambda a, b: a / b, lambda a, b: tf.minimum(b, a), lambda a, b: tf.where_v2(abs(b) > abs(a), b, a)),
     lambda a, b: tf.constant(7.0),
+    lambda a, b: tf.cond(a > b, lambda: a - b, lambda: b * 2),
 ]
 ROWS = [[1], [3], [1], [-1], [4], [1]]
 CASES = [scatter(data(4, 3), ROWS, data(6, 3, low=0.5), function, [1], [0], [0], 1) for function in COMBINERS]

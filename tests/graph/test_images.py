@@ -1,0 +1,63 @@
+"""The compiled image kernels against their compositions, at sizes that the recorded cases are too small for."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+from tfthaw.executor.planner import Setting, plan_graph
+from tfthaw.executor.resources import Resources
+from tfthaw.graph import builder, cropping, ops, resampling, suppression
+from tfthaw.graph.ops import images
+from tfthaw.graph.types import TensorType
+
+
+def run(function, *arrays, threads=2):
+    """With sizes unknown, as an exported graph may have them."""
+
+    def build(*values):
+        results = function(*values)
+        return results if isinstance(results, list | tuple) else [results]
+
+    graph = builder.trace(build, [TensorType(array.dtype, (None,) * array.ndim) for array in arrays])
+    return plan_graph(graph, Setting(Resources(), threads)).run(list(arrays))
+
+
+@pytest.mark.parametrize("method", ["bilinear", "nearest"])
+@pytest.mark.parametrize("coordinates", ["asymmetric", "align_corners", "half_pixel"])
+def test_resize_equals_its_composition_and_is_the_transpose_of_its_gradient(method, coordinates):
+    rng = np.random.default_rng(0)
+    options = {"method": method, "coordinates": coordinates}
+    for channels in (1, 3, 4, 19):
+        old, new = rng.integers(1, 90, (2, 2))
+        x = rng.random((3, *old, channels), np.float32)
+        (y,) = run(partial(images.resize, **options), x, new)
+        (composed,) = run(partial(resampling.resize_by_gathers, **options), x, new)
+        np.testing.assert_allclose(composed, y, 0, 0 if method == "nearest" else 1e-6)
+        g = rng.random(y.shape, np.float32)
+        (back,) = run(partial(resampling.resize_gradient, old_sizes=old.tolist(), **options), g)
+        assert np.sum(back * x, dtype=float) == pytest.approx(np.sum(g * y, dtype=float), 1e-5)
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_crops_equal_their_composition_wherever_the_positions_lie(threads):
+    rng = np.random.default_rng(1)
+    rows, columns = rng.uniform(-2, 14, (2, 200, 24)).astype(np.float32)
+    rows[0, :6] = columns[1, :6] = [np.nan, np.inf, -1e30, 0, 9, 11]
+    operands = rng.random((2, 10, 12, 3), np.float32), rng.integers(0, 2, 200), rows, columns
+    np.testing.assert_array_equal(
+        run(partial(images.crop_and_resize, fill=5.0), *operands, threads=threads),
+        run(partial(cropping.crop_by_gathers, fill=5.0), *operands),
+    )
+
+
+@pytest.mark.parametrize("sigma", [0, 0.4])
+@pytest.mark.parametrize("count", [0, 1, 300])
+def test_soft_nms_equals_its_loop(sigma, count):
+    rng = np.random.default_rng(2)
+    operands = rng.random((count, 4), np.float32), rng.random(count, np.float32)
+    settings = [ops.constant(100), *(ops.constant(np.float32(each)) for each in (0.3, 0.1, sigma))]
+    chosen, kept = run(lambda *both: images.soft_nms(*both, *settings), *operands)
+    looped = run(lambda *both: suppression.soft_nms_by_loop(*both, *settings), *operands)
+    np.testing.assert_array_equal(looped[0], chosen)
+    np.testing.assert_allclose(looped[1], kept, 1e-5)
