@@ -33,6 +33,7 @@ cdef enum:
     BLOCK_TILES = 5 * TILE_ROWS  # transformed at a time; they stay in L2 while the weights stream past
     FEWEST_TILES = 24  # with fewer, reading weights up to four times the size costs more than the products save
     FEWEST_CHANNELS = 32  # with fewer, the transforms do
+    LARGE_TILE_DEPTH = 128  # its interpolation magnifies the rounding errors of longer sums too much
     CACHE_LINE_FLOATS = 16
 
 # Where a tile's first output is.
@@ -263,6 +264,8 @@ cdef class WinogradConv(RangeKernel):
                 transform_patch(patches + i * self.patch_size, self.patch_step, images, g, place, 4)
         for i in range(self.weights.groups):
             left = plain_rows(table, patches + i * self.patch_step, tiles, self.patch_size, g.channels)
+            if self.tile == 4:
+                left.block_depth = LARGE_TILE_DEPTH
             result = Result(products + i * self.product_step, NULL, columns, self.plain)
             multiply(&left, packed_matrix(self.weights, i), columns, first, end, &result)
         result = result_at(&self.finish, operands, 1, 0, self.outputs)

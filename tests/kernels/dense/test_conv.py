@@ -65,11 +65,11 @@ def test_winograd(images, padding, inputs, outputs, tile, ending):
 
 
 @pytest.mark.parametrize(("side", "channels"), [(56, 64), (28, 128), (14, 256), (20, 512)])
-def test_the_chosen_winograd_tile_is_accurate_on_network_layers(side, channels):
-    x, weights = (
-        np.maximum(normal(1, side, side, channels), 0),
-        filter_of(SAME, channels, channels) * np.float32(2**0.5),
-    )
+@pytest.mark.parametrize("rectified", [False, True])
+def test_the_chosen_winograd_tile_is_accurate_on_network_layers(side, channels, rectified):
+    x, weights = normal(1, side, side, channels), filter_of(SAME, channels, channels)
+    if rectified:
+        x = np.maximum(x, 0) * np.float32(2**0.5)
     kernel = WinogradConv(x.shape, SAME, WinogradWeights(weights, best_tile(x.shape, SAME, channels)))
     check(kernel, [x], convolve(x, SAME, weights), rtol=1e-4, atol=1e-5)
 
