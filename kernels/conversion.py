@@ -1,12 +1,14 @@
 """Converts a caller's values to a tensor's dtype as TensorFlow does, but never truncates or overflows."""
 
+import operator
 from typing import Any
 
 import numpy as np
 
-from tfthaw.errors import InputError
+from tfthaw.errors import InputError, ShapeError
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.dtypes import Array, DType
+from tfthaw.kernels.indexing import check_index_dtype
 
 
 def to_array(value: Any, dtype: DType, role: str) -> Array:
@@ -36,6 +38,77 @@ def to_array(value: Any, dtype: DType, role: str) -> Array:
     if lost.any():
         raise InputError(f"{role} must be {dtypes.name_of(dtype)}, which cannot hold {_sample(given[lost])}")
     return converted
+
+
+def to_tensor(value: Any, role: str, dtype: Any = None) -> Array:
+    """As `to_array`, but by default an array keeps its dtype, and Python's numbers become float32 or int32."""
+    if dtype is not None:
+        return to_array(value, to_dtype(dtype), role)
+    if type(value) is np.ndarray and value.dtype.kind in "biufc" and value.dtype.isnative:
+        return value
+    given = _as_array(value, role)
+    if given.dtype.kind in "OSUT":
+        return _strings(value if isinstance(value, list | tuple | bytes | str) else given, role)
+    first = value
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if type(first) in (bool, int, float, list, tuple):
+        if given.dtype == dtypes.FLOAT64:
+            return to_array(given, dtypes.FLOAT32, role)
+        if given.dtype == dtypes.INT64 and (given.astype(dtypes.INT32) == given).all():
+            return given.astype(dtypes.INT32)
+    return to_array(given, to_dtype(given.dtype), role)
+
+
+def to_dtype(dtype: Any) -> DType:
+    """From a NumPy dtype or its name, "string" and "bfloat16" included."""
+    try:
+        found = dtypes.from_name(dtype) if isinstance(dtype, str) else np.dtype(dtype)
+    except TypeError:
+        raise InputError(f"{dtype!r} is not a dtype") from None
+    if found.kind in "OSUT":
+        return dtypes.STRING
+    if found.kind not in "biufc" and not dtypes.is_float(found):
+        raise ShapeError(f"tensors hold numbers, bools or strings, not {found}")
+    return found if found.isnative else found.newbyteorder("=")
+
+
+def to_indices(value: Any, vectors: bool = False) -> Array:
+    """An empty list means no indices, even where they are tuples."""
+    indices = _as_array(value, "indices")
+    if not indices.size and isinstance(value, list | tuple | range):
+        return np.empty((0, 1) if vectors and not value else indices.shape, dtypes.INT64)
+    check_index_dtype(indices.dtype)
+    return indices
+
+
+def to_scatter_operands(indices: Any, updates: Any, dtype: DType, vectors: bool) -> tuple[Array, Array]:
+    values = to_array(updates, dtype, "updates")
+    if isinstance(indices, list | tuple) and not indices and not values.size:
+        values = np.ones((), dtype)  # an empty list cannot spell the shape of its rows, and a scalar fits any
+    return to_indices(indices, vectors), values
+
+
+def to_integer(value: Any, role: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise InputError(f"{role} must be an integer, not {value!r}") from None
+
+
+def to_shape(value: Any, unknown_sizes: bool = False) -> tuple[Any, ...]:
+    sizes = tuple(value) if np.iterable(value) else (value,)
+    shape = tuple(None if size is None and unknown_sizes else to_integer(size, "a size") for size in sizes)
+    if any(size is not None and size < 0 for size in shape):
+        raise ShapeError(f"sizes cannot be negative, but the shape is {list(shape)}")
+    return shape
+
+
+def _as_array(value: Any, role: str) -> Array:
+    try:
+        return np.asarray(value)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{role} is not an array: {error}") from None
 
 
 def _sample(array: Array) -> str:

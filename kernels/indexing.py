@@ -57,7 +57,7 @@ def check_scatter_shapes(target: Shape, indices: Shape, updates: Shape, *, axis:
     else:
         depth, batch, batch_rule = 1, indices, "indices.shape"
     expected = target[:axis] + batch + target[axis + depth :]
-    if updates and not _match(updates, expected):
+    if updates and not shapes_match(updates, expected):
         rule = f"target.shape[:{axis}] + " * (axis > 0) + f"{batch_rule} + target.shape[{axis + depth}:]"
         raise _broken(f"updates must be a scalar or have the shape {rule} = {format_shape(expected)}", shapes)
 
@@ -71,7 +71,7 @@ def gather_shape(params: Shape, indices: Shape, *, axis: int, batch_dims: int) -
     batch_rank = batch_dims + len(indices) if batch_dims < 0 else batch_dims
     if not 0 <= batch_rank <= min(axis, len(indices)):
         raise _broken(f"batch_dims ({batch_dims}) must exceed neither axis ({axis}) nor the rank of indices", shapes)
-    if not _match(params[:batch_rank], indices[:batch_rank]):
+    if not shapes_match(params[:batch_rank], indices[:batch_rank]):
         raise _broken(f"params.shape[:{batch_rank}] must equal indices.shape[:{batch_rank}]", shapes)
     batch = tuple(indices[k] if params[k] is None else params[k] for k in range(batch_rank))
     return batch + params[batch_rank:axis] + indices[batch_rank:] + params[axis + 1 :]
@@ -136,7 +136,7 @@ def _element(name: str, position: tuple[int, ...]) -> str:
     return name + format_shape(position) if position else name
 
 
-def _match(first: Shape, second: Shape) -> bool:
+def shapes_match(first: Shape, second: Shape) -> bool:
     return len(first) == len(second) and all(a == b or None in (a, b) for a, b in zip(first, second, strict=True))
 
 

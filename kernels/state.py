@@ -27,7 +27,7 @@ class Cell:
         self.version = 0  # rises with every change, so that whatever was derived from the value can be dropped
         self._array = initial
         self._owned = False  # whether the array was made here, and so may be written
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
 
     @property
     def is_initialised(self) -> bool:
@@ -39,7 +39,7 @@ class Cell:
         return self._array
 
     def read(self) -> Array:
-        with self._lock:
+        with self.lock:
             if not self._value().flags.writeable:
                 return self._value()
             view = self._value().view()
@@ -49,24 +49,28 @@ class Cell:
     def assign(self, value: Array, *, share: bool = False) -> None:
         """With `share`, the caller promises that `value` never changes, and it is copied only if it is updated."""
         array = value if share else np.array(value, order="C")
-        with self._lock:
+        with self.lock:
             self._array, self._owned = array, not share
             self.version += 1
 
+    def writable(self) -> Array:
+        """The value, to be changed in place by a caller who holds `lock` and then raises `version`."""
+        # Every view that `read` gave out refers to the array; the attribute and this call make two.
+        if not self._owned or sys.getrefcount(self._array) > 2:
+            self._array, self._owned = np.array(self._value(), order="C"), True
+        return self._array  # type: ignore[return-value]
+
     def update(self, change: Callable[[Array], object]) -> None:
         """Let `change` write to the value, which it must leave as it was if it raises."""
-        with self._lock:
-            # Every view that `read` gave out refers to the array; the attribute and this call make two.
-            if not self._owned or sys.getrefcount(self._array) > 2:
-                self._array, self._owned = np.array(self._value(), order="C"), True
-            change(self._value())
+        with self.lock:
+            change(self.writable())
             self.version += 1
 
     def snapshot(self) -> Array | None:
         return self.read() if self.is_initialised else None
 
     def restore(self, snapshot: Array | None) -> None:
-        with self._lock:
+        with self.lock:
             if self._array is not snapshot:
                 self._array, self._owned = snapshot, False
                 self.version += 1

@@ -1,0 +1,63 @@
+"""Scatters, gathers and segment reductions. Each goes to the module that serves its kind of operands."""
+
+import importlib
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tfthaw.kernels.cpu import eager
+from tfthaw.kernels.cpu.simd.scatter import try_scatter
+
+
+def _home(*operands: Any) -> Any:
+    """The module whose five functions, with the signatures of those below, take these operands."""
+    ir = sys.modules.get("tfthaw.graph.ir")  # no symbolic tensor exists until it has been imported
+    for operand in operands:
+        if ir and isinstance(operand, ir.Value):
+            return importlib.import_module("tfthaw.graph.symbolic")
+    return eager
+
+
+def scatter(
+    target: Any,
+    indices: Any,
+    updates: Any,
+    combiner: str | Callable[[Any, Any], Any] = "add",
+    axis: Any = 0,
+    indices_are_vectors: bool = False,
+    out_of_range: str = "error",
+    out: Any = None,
+) -> Any:
+    """Combine updates, in index order, into the slices of `target` along `axis` that the indices name.
+
+    `combiner` is "add", "sub", "mul", "div", "min", "max", "replace", or a function of (stored, update). With
+    `indices_are_vectors`, the last axis of `indices` holds tuples. `out_of_range` is "error" or "drop". The result
+    is a new array unless `out` is given, which may be `target`. An error leaves `out` as it was.
+    """
+    result = try_scatter(target, indices, updates, combiner, axis, indices_are_vectors, out_of_range, out)
+    if result is not None:
+        return result
+    home = _home(target, indices, updates, axis, out)
+    return home.scatter(target, indices, updates, combiner, axis, indices_are_vectors, out_of_range, out)
+
+
+def scatter_nd(
+    indices: Any, updates: Any, shape: Sequence[int] | Any, combiner: str | Callable[[Any, Any], Any] = "add"
+) -> Any:
+    """Scatter into zeros of `shape`, at the tuples along the last axis of `indices`."""
+    return _home(indices, updates, shape).scatter_nd(indices, updates, shape, combiner)
+
+
+def gather(params: Any, indices: Any, axis: Any = 0, batch_dims: int = 0) -> Any:
+    """The slices of `params` along `axis` that the indices name; the first `batch_dims` axes of both are paired."""
+    return _home(params, indices, axis).gather(params, indices, axis, batch_dims)
+
+
+def gather_nd(params: Any, indices: Any, out_of_range: str = "error") -> Any:
+    """The slices of `params` that the tuples along the last axis of `indices` name. `out_of_range` may be "zero"."""
+    return _home(params, indices).gather_nd(params, indices, out_of_range)
+
+
+def segment_reduce(data: Any, segment_ids: Any, reduction: str = "sum", num_segments: Any = None) -> Any:
+    """The "sum", "prod", "min", "max" or "mean" of the rows that share an id. The ids must be sorted."""
+    return _home(data, segment_ids, num_segments).segment_reduce(data, segment_ids, reduction, num_segments)
