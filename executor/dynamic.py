@@ -1,5 +1,6 @@
 """Runs nodes whose shapes only a run can tell."""
 
+import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ from tfthaw.graph.ir import MAX_PARTIAL_SIZE, Graph, Node, NotStaticError, Value
 from tfthaw.graph.types import TensorType
 
 SHAPES_KEPT = 64
+SIGHTINGS_BEFORE_PLANNING = 4
+LARGE_OPERANDS = 100_000  # elements
 
 
 def _key(operands: Sequence[Any], constants: Collection[int]) -> tuple[Any, ...]:
@@ -57,15 +60,32 @@ def checked(node: Node, function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-class Specialised:
-    """Builds and plans a deferred node anew for the shapes that it is given."""
+class _Specialising:
+    """Builds and plans a node anew for the shapes that it is given, and for the contents of some operands."""
 
     def __init__(self, node: Node, plan_graph: Callable[[Graph], Plan]) -> None:
         self.node = node
         self.plan_graph = plan_graph
         self.plans: BoundedCache[tuple[Any, ...], Plan] = BoundedCache(SHAPES_KEPT)
+
+    def plan(self, operands: Sequence[Any], constants: Collection[int]) -> Plan:
+        values = _as_seen(self.node, operands, constants)
+
+        def build(*inputs: Value) -> Sequence[Value]:
+            builder.current().origin = self.node.origin
+            pairs = zip(values, inputs, strict=True)
+            return self.node.attrs["build"](*(value if value.is_literal else given for value, given in pairs))
+
+        return self.plan_graph(builder.trace(build, [value.type for value in values]))
+
+
+class Deferred(_Specialising):
+    """Runs a node that could not be built before the run."""
+
+    def __init__(self, node: Node, plan_graph: Callable[[Graph], Plan]) -> None:
+        super().__init__(node, plan_graph)
         self.tensors = [k for k, v in enumerate(node.inputs) if isinstance(v.type, TensorType) and v.const is None]
-        self.constants: list[int] = node.attrs.get("constants", [])  # grows to what the node turns out to need
+        self.constants: tuple[int, ...] = ()  # grows to what the node turns out to need
 
     def __call__(self, *operands: Any) -> list[Any]:
         # First shapes alone, then the operands that look like sizes or axes, then all that are small, then all.
@@ -74,27 +94,38 @@ class Specialised:
         constants = self.constants
         while True:
             try:
-                plan = self._plan(operands, constants)
+                plan = self._cached(operands, constants)
                 break
             except NotStaticError:
                 if not wider:
                     raise
-                constants = sorted({*constants, *wider.pop(0)})
+                constants = tuple(sorted({*constants, *wider.pop(0)}))
         self.constants = constants
         return plan.run(operands)
 
-    def _plan(self, operands: Sequence[Any], constants: list[int]) -> Plan:
+    def _cached(self, operands: Sequence[Any], constants: tuple[int, ...]) -> Plan:
         # The bytes of an object array are addresses, and large operands rarely come twice.
-        cacheable = all(operands[k].size <= MAX_PARTIAL_SIZE and operands[k].dtype != object for k in constants)
-        key = (tuple(constants), *_key(operands, constants)) if cacheable else ()
-        if plan := self.plans.get(key):
-            return plan
-        values = _as_seen(self.node, operands, constants)
+        if any(operands[k].size > MAX_PARTIAL_SIZE or operands[k].dtype.hasobject for k in constants):
+            return self.plan(operands, constants)
+        key = constants, *_key(operands, constants)
+        return self.plans.get(key) or self.plans.keep(key, self.plan(operands, constants))
 
-        def build(*inputs: Value) -> Sequence[Value]:
-            chosen = [value if value.is_literal else given for value, given in zip(values, inputs, strict=True)]
-            builder.current().origin = self.node.origin
-            return self.node.attrs["build"](*chosen)
 
-        plan = self.plan_graph(builder.trace(build, [value.type for value in values]))
-        return self.plans.keep(key, plan) if cacheable else plan
+class Stretch(_Specialising):
+    """Runs outlined nodes. Planning for shapes takes longer than NumPy does, unless they are large or keep coming."""
+
+    def __init__(self, node: Node, plan_graph: Callable[[Graph], Plan], plan_as_is: Callable[[Graph], Plan]) -> None:
+        super().__init__(node, plan_graph)
+        self.constants: list[int] = node.attrs["constants"]
+        self.general = functools.cache(lambda: plan_as_is(node.attrs["graph"]))
+        self.sightings: BoundedCache[tuple[Any, ...], int] = BoundedCache(SHAPES_KEPT)
+
+    def __call__(self, *operands: Any) -> list[Any]:
+        key = _key(operands, self.constants)
+        plan = self.plans.get(key)
+        if plan is None:
+            seen = self.sightings.keep(key, self.sightings.get(key, 0) + 1)
+            large = self.node.attrs["heavy"] or sum(operand.size for operand in operands) >= LARGE_OPERANDS
+            if large or seen >= SIGHTINGS_BEFORE_PLANNING:
+                plan = self.plans.keep(key, self.plan(operands, self.constants))
+        return (plan or self.general()).run(operands)

@@ -1,36 +1,53 @@
 """Gathers nodes whose shapes depend on data into stretches, each of which is planned when its shapes are known."""
 
-import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from tfthaw.executor.binding import BINDERS
 from tfthaw.executor.dynamic import is_static
-from tfthaw.graph.ir import MAX_PARTIAL_SIZE, Effect, Graph, Node, Value
+from tfthaw.graph.ir import MAX_PARTIAL_SIZE, Graph, Node, Value
 from tfthaw.graph.matching import RESHAPING_OPS
 from tfthaw.graph.ops.control import DEFERRED
 from tfthaw.graph.rewriter import Rewriter
+from tfthaw.graph.types import TensorType
 
-# Planning takes longer than most nodes do in NumPy. It pays for stretches that hold one of these.
-WORTH_PLANNING = frozenset({"conv", "conv_input_gradient", "pool"})
-_OTHER_OPS = WORTH_PLANNING | RESHAPING_OPS | {"shape", "ensure_shape", "window", "range"}
+STRETCH = replace(DEFERRED, name="stretch")
+
+# These are so much faster when compiled that planning always pays.
+HEAVY_OPS = frozenset({"conv", "conv_input_gradient", "pool"})
+# With the ops that have binders, those whose shapes follow from the shapes and the sizes that they are given.
+_PREDICTABLE_OPS = HEAVY_OPS | RESHAPING_OPS | {"shape", "ensure_shape", "window", "range", "assert"}
+SHORTEST_STRETCH = 3
+
+
+def _is_predictable(node: Node) -> bool:
+    known = node.op.name in BINDERS or node.op.name in _PREDICTABLE_OPS
+    return known and all(isinstance(value.type, TensorType) for value in node.inputs)
+
+
+def _stretches(nodes: Sequence[Node]) -> Iterator[list[Node]]:
+    """Each runs from a node whose shapes are unknown up to one that is not predictable. Other nodes come alone."""
+    stretch: list[Node] = []
+    for node in nodes:
+        if _is_predictable(node) and (stretch or not is_static(node)):
+            stretch.append(node)
+        else:
+            yield stretch
+            yield [node]
+            stretch = []
+    yield stretch
 
 
 def outline(nodes: Sequence[Node], uses: Mapping[Value, int]) -> list[Node]:
     outlined: list[Node] = []
-    for plannable, group in itertools.groupby(
-        nodes, lambda node: node.op.name in BINDERS or node.op.name in _OTHER_OPS
-    ):
-        run = list(group)
-        dynamic = [k for k, node in enumerate(run) if not is_static(node)] if plannable else []
-        if any(run[k].op.name in WORTH_PLANNING for k in dynamic):
-            start, stop = dynamic[0], dynamic[-1] + 1
-            run[start:stop] = [_as_one_node(run[start:stop], uses)]
-        outlined += run
+    for run in _stretches(nodes):
+        heavy = any(node.op.name in HEAVY_OPS and not is_static(node) for node in run)
+        outlined += [_as_one_node(run, uses, heavy)] if heavy or len(run) >= SHORTEST_STRETCH else run
     return outlined
 
 
-def _as_one_node(nodes: list[Node], uses: Mapping[Value, int]) -> Node:
+def _as_one_node(nodes: list[Node], uses: Mapping[Value, int], heavy: bool) -> Node:
     made = [value for node in nodes for value in node.outputs]
     inner_uses = Counter(value for node in nodes for value in node.inputs)
     own = set(made)
@@ -40,9 +57,11 @@ def _as_one_node(nodes: list[Node], uses: Mapping[Value, int]) -> Node:
     sizing = _deciding_sizes(nodes)
     attrs = {
         "build": lambda *values: Rewriter().inline(graph, *values),
+        "graph": graph,
+        "heavy": heavy,
         "constants": [k for k, value in enumerate(inputs) if value in sizing],
     }
-    return Node(DEFERRED, inputs, attrs, nodes[-1].origin, Effect.NONE, outputs)
+    return Node(STRETCH, inputs, attrs, nodes[-1].origin, graph.effect, outputs)
 
 
 def _deciding_sizes(nodes: list[Node]) -> set[Value]:

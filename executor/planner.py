@@ -16,7 +16,7 @@ from tfthaw.executor.binding import Bound, Weights, choose_kernels, is_bindable,
 from tfthaw.executor.instructions import Call, Copy, Jump, Label, Operation, Place, Run
 from tfthaw.executor.memory import plan_memory
 from tfthaw.executor.optimiser import optimise_for_shapes
-from tfthaw.executor.outlining import outline
+from tfthaw.executor.outlining import STRETCH, outline
 from tfthaw.executor.plan import Plan
 from tfthaw.executor.resources import Resources
 from tfthaw.graph.ir import Graph, Node, Origin, Value
@@ -43,10 +43,10 @@ class Setting:
     weights: Weights = field(default_factory=Weights)
 
 
-def plan_graph(graph: Graph, setting: Setting) -> Plan:
+def plan_graph(graph: Graph, setting: Setting, outlines: bool = True) -> Plan:
     if setting.compiled:
         graph = optimise_for_shapes(graph, setting.weights)
-    planner = _Planner(setting, graph)
+    planner = _Planner(setting, graph, outlines)
     inputs = [Place(value.type, in_slot=True) for value in graph.inputs]
     planner.region(graph, inputs)
     results = [planner.as_object(value) for value in graph.outputs]
@@ -64,8 +64,9 @@ def _pass_on(*objects: Any) -> tuple[Any, ...]:
 
 
 class _Planner:
-    def __init__(self, setting: Setting, graph: Graph) -> None:
+    def __init__(self, setting: Setting, graph: Graph, outlines: bool) -> None:
         self.setting = setting
+        self.outlines = outlines
         self.use_counts = graph.use_counts()
         self.code: list[Operation] = []
         self.places: dict[Value, Place] = {}
@@ -78,7 +79,7 @@ class _Planner:
         if not self.setting.compiled:
             return dict.fromkeys(graph.nodes)
         if graph not in self.chosen:
-            nodes = outline(graph.nodes, self.use_counts)
+            nodes = outline(graph.nodes, self.use_counts) if self.outlines else graph.nodes
             self.chosen[graph] = choose_kernels(nodes, graph.outputs, self.use_counts, self.setting.weights)
         return self.chosen[graph]
 
@@ -147,9 +148,11 @@ class _Planner:
         if _is_alias(node):
             return [self.place(node.inputs[0])]
         inputs, types = [self.as_object(value) for value in node.inputs], [value.type for value in node.outputs]
-        if node.op is DEFERRED:
+        if node.op in (DEFERRED, STRETCH):
             inner = partial(plan_graph, setting=replace(self.setting, arenas=[]))
-            return self.call(dynamic.Specialised(node, inner), inputs, types, multiple=True)
+            if node.op is DEFERRED:
+                return self.call(dynamic.Deferred(node, inner), inputs, types, multiple=True)
+            return self.call(dynamic.Stretch(node, inner, partial(inner, outlines=False)), inputs, types, multiple=True)
         assert node.op.evaluate is not None
         function = partial(node.op.evaluate, **node.attrs) if node.attrs else node.op.evaluate
         if self.setting.threads and node.op.name in BLAS_OPS:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tfthaw.executor.binding import Surroundings
 from tfthaw.graph.ir import Value
 from tfthaw.graph.matching import either_way, made_by, name_of, scalar
+from tfthaw.graph.passes.gates import as_gated
 from tfthaw.kernels.cpu.programs import UNARY
 
 
@@ -33,6 +34,8 @@ def activation_of(value: Value, around: Surroundings) -> Activation | None:
     if node.op.name == "unary":
         known = name_of(node) in UNARY and node.inputs[0].dtype == value.dtype
         return Activation(node.inputs[0], name_of(node)) if known else None
+    if gated := as_gated(value, around.is_sole_use):
+        return Activation(gated.operand, gated.name, uses=gated.uses)
     if (upper := _bounded(value, "minimum")) and around.is_sole_use(upper[0]):
         lower = _bounded(upper[0], "maximum")
         return Activation(lower[0], "clamp", (lower[1], upper[1])) if lower and lower[1] <= upper[1] else None

@@ -64,7 +64,7 @@ def pad(node: Node, around: Surroundings) -> Bound | None:
     if sum(map(any, pairs)) > 3:  # the pieces triple with each axis
         return None
     skip = node.attrs["mode"] == "reflect"
-    parts = [_mirrored(size, *pair, skip) for size, pair in zip(seen.shape, pairs, strict=True)]
+    parts = [_mirrored(size, before, after, skip) for size, (before, after) in zip(seen.shape, pairs, strict=True)]
     corners = (zip(*each, strict=True) for each in itertools.product(*parts))
     return _copying(node, [(source, seen.sliced(reads), 0, inside.sliced(writes)) for reads, writes in corners])
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Literal
 
 from tfthaw.executor.binders.views import view_of
 from tfthaw.executor.binding import Bound, Surroundings, binds
@@ -66,7 +67,7 @@ def scatter(node: Node, around: Surroundings) -> Bound | None:
     filler = _element(target, around) if target.size != 1 else None
     for source, operands in _sources(updates, count, around):
         shapes = target.static_shape, indices.static_shape
-        start = "fill" if filler else "copy"
+        start: Literal["copy", "fill"] = "fill" if filler else "copy"
         if kernel := bind_scatter(target.dtype, indices.dtype, *shapes, start=start, source=source, **node.attrs):
             return Bound(kernel, [filler or target, indices, *operands])
     return None

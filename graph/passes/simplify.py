@@ -32,7 +32,22 @@ def _arithmetic(node: Node) -> Value | None:
         for x, other in (node.inputs, node.inputs[::-1]) if function in ("add", "mul") else (node.inputs,):
             if other.size is not None and _keeps_shape(x, other) and uniform(other) == neutral:
                 return x
-    return as_layer_norm(node.outputs[0]) if function != "sub" else None
+    return _before_split_of_channels(node) or (as_layer_norm(node.outputs[0]) if function != "sub" else None)
+
+
+def _before_split_of_channels(node: Node) -> Value | None:
+    """A bias or scale on a product whose channels were split into heads goes before the split, next to the product."""
+    split, operand = made_by(node.inputs[0], "reshape"), node.inputs[1]
+    if split is None or operand.const is None or not split.inputs[0].shape or not split.outputs[0].shape:
+        return None
+    whole, heads = split.inputs[0], split.outputs[0].dims
+    if whole.node is None or whole.node.op.name not in ("matmul", "binary") or heads[-1] in (None, whole.dims[-1]):
+        return None
+    spans_channels = operand.dims == heads[len(heads) - operand.rank :] and operand.size == whole.dims[-1]
+    if operand.rank and not spans_channels:
+        return None
+    moved = ops.apply(name_of(node), whole, ops.reshape(operand, [-1]) if operand.rank else operand)
+    return ops.reshape(moved, split.inputs[1])
 
 
 def _power(node: Node) -> Value | None:
@@ -70,7 +85,8 @@ def _padded_convolution(node: Node) -> Value | None:
     if pad is None or pad.attrs["mode"] != "constant" or pad.inputs[1].const is None or scalar(pad.inputs[2]) != 0:
         return None
     batch, *extra, channels = pad.inputs[1].array.tolist()
-    sizes, window = node.inputs[0].dims[1:-1], node.inputs[1].static_shape[:-2] if node.inputs[1].size else None
+    sizes: Any = node.inputs[0].dims[1:-1]
+    window = node.inputs[1].static_shape[:-2] if node.inputs[1].size else None
     if any(batch + channels) or window is None or (attrs["padding"] == "same" and None in sizes):
         return None
     own = sliding.resolve_padding(attrs["padding"], sizes, window, attrs["strides"], attrs["dilations"])

@@ -8,6 +8,8 @@ from tfthaw.executor.planner import plan_graph
 from tfthaw.importer.support import supported_ops, with_functions
 
 RECORDINGS = recordings.everything()
+# These need a checkpoint beside the graph: see tests/executor/test_startup.py.
+COVERED_ELSEWHERE = {"Restore", "RestoreSlice", "RestoreV2"}
 
 
 def run_unspecialised(model, fetches, feeds):
@@ -15,7 +17,7 @@ def run_unspecialised(model, fetches, feeds):
     request = model.request(fetches, list(feeds))
     arrays = request.convert(feeds.values())
     program = request.program(tuple(array.shape for array in arrays))
-    results = plan_graph(program.graph, program.setting).run(arrays)
+    results = plan_graph(program.graph, program.setting, outlines=False).run(arrays)
     for position in request.gaps:
         results.insert(position, None)
     return results
@@ -57,4 +59,4 @@ def test_every_supported_op_has_a_case():
     for recording in RECORDINGS.values():
         graph = recording.source().graph
         covered.update(node.op for node in with_functions(graph, graph.nodes.values()))
-    assert not sorted(supported_ops() - covered)
+    assert not sorted(supported_ops() - covered - COVERED_ELSEWHERE)

@@ -1,5 +1,6 @@
 """Reductions of float32 over adjacent axes and over windows. Long sums are added in halves, to stay accurate."""
 
+from libc.float cimport FLT_MAX
 from libc.math cimport INFINITY
 
 from tfthaw.kernels.cpu.kernel cimport OK, Status
@@ -150,7 +151,7 @@ cdef inline void pool_channels(
     cdef const float* pixel
     cdef Py_ssize_t i, v
     for v in range(vectors):
-        totals[v] = identity(fold)
+        totals[v] = splat(0 if fold == SUM else -FLT_MAX)  # as in TensorFlow, a maximum is never below that
     for i in range(height):
         pixel = first + i * g.y.dilation * g.x.inputs * g.channels
         for v in range(vectors):

@@ -262,3 +262,20 @@ CASES += [
         runs=2,
     ),
 ]
+
+
+def masked(x, index):
+    """Behind the mask, shapes are known only in a run."""
+    kept = tf.boolean_mask(x, x[:, 0] > 0)
+    rows = tf.shape(kept)[0]
+    summed = tf.unsorted_segment_sum(tf.nn.relu(kept * 2 - 1), tf.range(rows) % 3, 3)
+    return tf.gather(summed, index), tf.reshape(tf.tile(kept, [2, 1]), [rows, -1])
+
+
+CASES += [
+    graph("masked", masked, data(9, 4), [2, 0], runs=6),
+    graph("masked", masked, data(9, 4), [3]).failing(),
+    graph("PlaceholderV2", lambda x: -apply("PlaceholderV2", dtype=tf.float32, shape=[2]), data(2)).but(
+        producer=20, reference=lambda x: -x, fed_at=["PlaceholderV2"]
+    ),
+]

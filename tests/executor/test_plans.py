@@ -1,0 +1,64 @@
+"""What plans are made of. That their results are right is for tests/ops."""
+
+import numpy as np
+import pytest
+
+import tfthaw
+from tests.graphs import CASES
+from tests.ops import recordings
+from tfthaw.executor.binders import products
+
+FUSION = {recording.name: recording for recording in recordings.read("fusion")}
+
+
+def plan_for(model, fetches, feeds):
+    request = model.request(fetches, list(feeds))
+    shapes = tuple(array.shape for array in request.convert(feeds.values()))
+    return request.program(shapes).plan(shapes)
+
+
+@pytest.mark.parametrize(
+    ("name", "kernels"),
+    [
+        *((f"dense-{name}-2", 1) for name in ("relu", "relu6", "clip", "leaky", "tanh", "swish", "hard-swish")),
+        *((f"dense-{name}-2", 1) for name in ("gelu", "gelu-erf", "gelu-tanh")),
+        ("conv-swish-1", 1),
+        ("moments-norm-2", 1),
+        ("written-out-norm-2", 1),
+        ("residuals-2", 4),
+        ("pad-then-conv-2", 2),
+    ],
+)
+def test_patterns_become_single_kernels(name, kernels):
+    recording = FUSION[name]
+    plan = plan_for(tfthaw.Model(recording.source()), recording.fetches, recording.feeds)
+    assert (plan.python_calls, sum(origin is not None for origin in plan.origins)) == (0, kernels)
+
+
+def test_a_recurrent_loop_runs_without_python():
+    folder = CASES / "lstm_masking_tensor_list"
+    feeds = {"tokens": np.load(folder / "inputs.npz")["0"]}
+    assert plan_for(tfthaw.load(folder / "model.pb"), None, feeds).python_calls == 0
+
+
+def test_message_passing_keeps_nothing_the_size_of_the_edges():
+    recording, edges = FUSION["messages-2"], 100_000
+    indices = np.zeros(edges, "int32")
+    feeds = {"in0": np.ones((6, 4)), "in1": indices, "in2": indices, "in3": np.ones(edges)}
+    plan = plan_for(tfthaw.Model(recording.source()), recording.fetches[:2], feeds)
+    assert plan.python_calls == 0
+    assert plan.arena_size < 1024
+
+
+def test_a_bad_index_in_a_fused_gather_names_the_gather():
+    recording = FUSION["messages-3"]
+    with pytest.raises(tfthaw.Error, match=r"GatherV2.*6"):
+        tfthaw.Model(recording.source()).run(recording.fetches[:1], recording.feeds)
+
+
+def test_a_new_batch_size_packs_nothing_again(monkeypatch):
+    model = tfthaw.load(CASES / "dynamic_batch" / "model.pb")
+    image = np.load(CASES / "dynamic_batch" / "inputs.npz")["0"]
+    first = model(image=image)["scores"]
+    monkeypatch.delattr(products, "PackedWeights")
+    np.testing.assert_allclose(model(image=image[:1])["scores"], first[:1], 1e-5)
