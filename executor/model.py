@@ -3,27 +3,36 @@
 import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
-from typing import Any, overload
+from functools import cached_property, partial
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, overload
 
 from tfthaw.errors import InputError
 from tfthaw.executor.caches import BoundedCache
+from tfthaw.executor.gradients import Names, add_gradients, as_names, gradient_request
 from tfthaw.executor.planner import Setting
 from tfthaw.executor.program import Program
 from tfthaw.executor.request import Request
 from tfthaw.executor.resources import Resources
 from tfthaw.executor.startup import start_up
 from tfthaw.graph.types import Resource
+from tfthaw.executor.variable import Variable
+from tfthaw.graph.ir import Value
+from tfthaw.importer import editing
+from tfthaw.importer.drafts import built_source
 from tfthaw.importer.formats import read_model
 from tfthaw.importer.model_graph import ModelGraph, TensorInfo
 from tfthaw.importer.source import SourceModel
 from tfthaw.kernels.dtypes import Array
 
+if TYPE_CHECKING:
+    from tfthaw.exporter import Export
+
 REQUESTS_KEPT = 32
 
 
 class Model:
-    """Made by `load`. One model serves many threads."""
+    """Made by `load` or `build`. One model serves many threads."""
 
     def __init__(
         self,
@@ -96,6 +105,9 @@ class Model:
         feeds = feeds or {}
         key = (None if fetches is None else tuple(fetches), *feeds)
         request = self._requests.get(key) or self._requests.keep(key, self.request(key[0], key[1:]))
+        return self._serve(request, feeds, timeout)
+
+    def _serve(self, request: Request, feeds: Mapping[str, Any], timeout: float | None) -> list[Any]:
         arrays = request.convert(feeds.values())
         shapes = tuple([array.shape for array in arrays])
         program = request.program(shapes)
@@ -114,14 +126,88 @@ class Model:
         prepare = partial(Program, setting=self._setting)
         return Request(graph.translator, wanted, [graph.feed_name(name) for name in feeds], prepare)
 
+    def gradients(
+        self, ys: Names, xs: Names, feeds: Mapping[str, Any] | None = None, *, timeout: float | None = None
+    ) -> list[Array]:
+        """For each of the xs, the gradient of the sum of all the elements of the ys. No state is changed."""
+        feeds = feeds or {}
+        key = ((as_names(ys), as_names(xs)), *feeds)
+        request = self._requests.get(key)
+        if request is None:
+            prepare = partial(Program, setting=self._setting)
+            request = self._requests.keep(key, gradient_request(self.graph, *key[0], list(feeds), prepare))
+        return self._serve(request, feeds, timeout)
+
+    def with_gradients(self, ys: Names, xs: Names) -> "Model":
+        """A copy, with the present state, that has the gradient for each x as a further output: "gradients/x"."""
+        model = self.with_source(add_gradients(self.graph, ys, xs)[0])
+        with self._writing:
+            model.resources.restore(self.resources.snapshot())
+        return model
+
     def __call__(self, /, **feeds: Any) -> dict[str, Array]:
         """The model's outputs, by signature key or node name, from inputs that are named in the same way."""
         return dict(zip(self.graph.signature.outputs, self.run(None, feeds), strict=True))
+
+    def to_onnx(
+        self,
+        path: str | os.PathLike[str],
+        inputs: Iterable[str] | None = None,
+        outputs: Iterable[str] | None = None,
+        opset: int = 18,
+        **options: Any,
+    ) -> "Export":
+        """Write the model, with its variables as they are now, as ONNX. See tfthaw.exporter.export."""
+        from tfthaw.exporter import export
+
+        return export(self, path, inputs, outputs, opset, **options)
+
+    @cached_property
+    def variables(self) -> Mapping[str, Variable]:
+        """By TensorFlow's name for each. They share their values with the model's runs."""
+        variables = {}
+        for name, handle in self.graph.variables.items():
+            assert handle.resource is not None
+            content, cell = handle.contents[0], self.resources[handle.resource]
+            variables[name] = Variable.sharing(cell, content.dtype, content.shape, self._writing)
+        return MappingProxyType(variables)
+
+    def cut(self, outputs: str | Iterable[str], inputs: str | Iterable[str] = ()) -> "Model":
+        """The part that computes `outputs`, from `inputs` and from whichever of the old inputs it still needs."""
+        return self._edited(editing.cut(self.graph, _names(outputs), _names(inputs)))
+
+    def replace(self, tensor: str, replacement: Any, inputs: str | Iterable[str] | None = None) -> "Model":
+        """With a tensor replaced by a constant, by the tensor that a string names, or by what a function builds.
+
+        The function is given symbolic tensors for `inputs`, by default for the tensor that it replaces.
+        """
+        arguments = None if inputs is None else _names(inputs)
+        return self._edited(editing.replace_tensor(self.graph, tensor, replacement, arguments))
+
+    def fix_input(self, name: str, value: Any = None, *, shape: Sequence[int | None] | None = None) -> "Model":
+        """With an input made a constant, or declared to have another shape."""
+        return self._edited(editing.fix_input(self.graph, name, value, shape))
+
+    def _edited(self, source: SourceModel) -> "Model":
+        """The new model starts from this one's present state, and shares none of it afterwards."""
+        model = self.with_source(source)
+        with self._writing:
+            model.__setstate__(self.resources.changes_since(self._loaded))
+        return model
 
     def reset(self) -> None:
         """Put variables, tables and random generators back as they were loaded."""
         with self._writing:
             self.resources.restore(self._loaded)
+
+
+def _names(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def build(outputs: Value | Sequence[Value] | Mapping[str, Value], inputs: Sequence[Value] = (), **settings: Any) -> Model:
+    """A model of symbolic tensors. `inputs` come first among its inputs; `settings` are those of `load`."""
+    return Model(built_source(outputs, inputs), **settings)
 
 
 def load(

@@ -1,0 +1,185 @@
+"""Turns a core graph into a flat list of ONNX steps, in which nothing is computed twice or for nothing."""
+
+from collections import ChainMap
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import tfthaw.exporter.converters  # noqa: F401  (fills the registry)
+from tfthaw.errors import Error
+from tfthaw.exporter.nodes import OMITTED
+from tfthaw.exporter.registry import expand
+from tfthaw.graph import builder, ops
+from tfthaw.graph.ir import Effect, Graph, Node, Origin, Value
+from tfthaw.graph.ops import control
+from tfthaw.graph.types import TensorType, Type
+from tfthaw.kernels import dtypes
+from tfthaw.kernels.dtypes import Array
+
+SMALL_BYTES = 1024  # constants up to this size are shared by content
+
+
+@dataclass(eq=False, slots=True)
+class Wire:
+    """A value of the ONNX graph. Most are named only when the file is made."""
+
+    type: Type
+    const: Array | None = None
+    name: str | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    op_type: str
+    inputs: Sequence[Wire | None]
+    outputs: Sequence[Wire]
+    attributes: dict[str, Any]
+    origin: Origin
+    is_check: bool = False  # it may stop the run, and so stays though nothing uses it
+
+    @property
+    def blocks(self) -> list["Block"]:
+        return [value for value in self.attributes.values() if isinstance(value, Block)]
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    inputs: Sequence[Wire]
+    steps: list[Step] = field(default_factory=list)
+    outputs: Sequence[Wire] = ()
+
+    def walk(self) -> Iterator[Step]:
+        for step in self.steps:
+            for block in step.blocks:
+                yield from block.walk()
+            yield step
+
+
+def assemble(graph: Graph) -> Block:
+    assembler = _Assembler()
+    with assembler.block([value.type for value in graph.inputs]) as main:
+        main.outputs = assembler.inline(graph, main.inputs)
+    _prune(main, set())
+    return main
+
+
+def _prune(block: Block, needed: set[Wire | None]) -> None:
+    needed.update(block.outputs)
+    kept = []
+    for step in reversed(block.steps):
+        if step.is_check or not needed.isdisjoint(step.outputs):
+            kept.append(step)
+            needed.update(step.inputs)
+            for inner in step.blocks:
+                _prune(inner, needed)
+    block.steps = kept[::-1]
+
+
+def _as_condition(value: Value) -> Value:
+    return ops.reshape(value, [])
+
+
+class _Assembler:
+    def __init__(self) -> None:
+        self.wires: dict[Value, Wire] = {}
+        self.constants: dict[Hashable, Wire] = {}
+        self.computed: ChainMap[Hashable, Sequence[Wire]] = ChainMap()
+        self.steps: list[Step] = []
+
+    @contextmanager
+    def block(self, types: Sequence[Type] = ()) -> Iterator[Block]:
+        """Steps go to a new block, whose outputs the caller sets."""
+        block, outer = Block([Wire(type) for type in types]), (self.steps, self.computed)
+        self.steps, self.computed = block.steps, self.computed.new_child()
+        yield block
+        # Each output must be a value of its own, made inside the block.
+        made = {wire for step in block.steps for wire in step.outputs}
+        outputs = []
+        for wire in block.outputs:
+            outputs.append(wire if wire in made else Wire(wire.type))
+            if wire not in made:
+                block.steps.append(Step("Identity", [wire], outputs[-1:], {}, Origin()))
+            made.discard(wire)
+        block.outputs = outputs
+        self.steps, self.computed = outer
+
+    def wire(self, value: Value) -> Wire:
+        array = value.const
+        if array is None:
+            return self.wires[value]
+        is_small = array.nbytes <= SMALL_BYTES and not array.dtype.hasobject
+        content = array.tobytes() if is_small else (array.ctypes.data, array.strides)
+        return self.constants.setdefault((array.dtype, array.shape, content), Wire(value.type, array))
+
+    def inline(self, graph: Graph, inputs: Sequence[Wire] = ()) -> list[Wire]:
+        self.wires.update(zip(graph.inputs, inputs, strict=True))
+        for node in graph.nodes:
+            try:
+                self.wires.update(zip(node.outputs, self._convert(node), strict=True))
+            except Error as error:
+                raise error.at(*node.origin) from None
+        return [self.wire(value) for value in graph.outputs]
+
+    def _convert(self, node: Node) -> Sequence[Wire]:
+        if node.op is control.IF:
+            return self._branch(node)
+        if node.op is control.WHILE:
+            return self._loop(node)
+        if node.op.name != "onnx":
+            return self.inline(expand(node, node.inputs))
+        op_type, attributes = node.attrs["op_type"], node.attrs["attributes"]
+        inputs = [None if value is OMITTED else self.wire(value) for value in node.inputs]
+        if node.effect is Effect.READ or op_type in ("ConstantOfShape", "LabelEncoder"):
+            return self._add(node, op_type, inputs, attributes)
+        key = (op_type, *inputs, repr(attributes), len(node.outputs), node.effect)
+        if key not in self.computed:
+            self.computed[key] = self._add(node, op_type, inputs, attributes)
+        return self.computed[key]
+
+    def _add(self, node: Node, op_type: str, inputs: Sequence[Wire | None], attributes: dict[str, Any]) -> list[Wire]:
+        # ONNX has no node without outputs, so a branch that only checks gives a constant.
+        outputs = [Wire(value.type) for value in node.outputs or [ops.constant(True)]]
+        self.steps.append(Step(op_type, inputs, outputs, attributes, node.origin, node.effect is Effect.WRITE))
+        return outputs[: len(node.outputs)]
+
+    def _derive(self, node: Node, build: Any, value: Value) -> Wire:
+        """The wire of what `build` makes from a value."""
+        with builder.building() as region:
+            region.origin = node.origin
+            graph = region.finish((), [build(value)])
+        return self.inline(graph)[0]
+
+    def _branch(self, node: Node, first: int = 0) -> list[Wire]:
+        """A chain of Ifs: the region `first` or, failing that, the later ones."""
+        (selector,) = node.inputs
+        if selector.dtype == dtypes.BOOL:
+            condition, taken, other = self._derive(node, _as_condition, selector), node.regions[1], node.regions[0]
+        elif first == len(node.regions) - 1:
+            return self.inline(node.regions[first])
+        else:
+            condition = self._derive(node, lambda index: _as_condition(ops.apply("equal", index, first)), selector)
+            taken, other = node.regions[first], None
+        with self.block() as then:
+            then.outputs = self.inline(taken) or [self.wire(ops.constant(True))]
+        with self.block() as otherwise:
+            results = self._branch(node, first + 1) if other is None else self.inline(other)
+            otherwise.outputs = results or [self.wire(ops.constant(True))]
+        return self._add(node, "If", [condition], {"then_branch": then, "else_branch": otherwise})
+
+    def _loop(self, node: Node) -> list[Wire]:
+        """ONNX tests at the end of the body, so the first test goes before the loop."""
+        test, step = node.regions
+
+        def holds(state: Sequence[Wire]) -> Wire:
+            self.inline(test, state)
+            return self._derive(node, _as_condition, test.outputs[0])
+
+        initial = [self.wire(value) for value in node.inputs]
+        spare = [] if initial else [self.wire(ops.constant(True))]
+        starts = holds(initial)
+        types = [each.type for each in (*step.inputs, *spare)]
+        with self.block([TensorType(dtypes.INT64, ()), TensorType(dtypes.BOOL, ()), *types]) as body:
+            following = self.inline(step, body.inputs[2 : 2 + len(initial)])
+            body.outputs = [holds(following), *following, *spare]
+        return self._add(node, "Loop", [None, starts, *initial, *spare], {"body": body})

@@ -1,0 +1,192 @@
+"""From a loaded model to an ONNX file."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
+
+from tfthaw.errors import Error, InputError, UnsupportedError
+from tfthaw.executor.model import Model
+from tfthaw.exporter.assembly import Block
+from tfthaw.exporter.input_types import Types, candidate_types, declared_types
+from tfthaw.exporter.passes.variables import Carried
+from tfthaw.exporter.pipeline import convert_graph, with_channels_first
+from tfthaw.exporter.protos import Names, model_proto
+from tfthaw.exporter.refusals import with_advice
+from tfthaw.exporter.writing import drafting, write_model
+from tfthaw.graph.ir import NotStaticError
+from tfthaw.graph.types import Shape, TensorType
+from tfthaw.importer.model_graph import ModelGraph
+from tfthaw.importer.source import TensorName
+
+# The last is the latest that has been tested in onnxruntime.
+OPSETS = range(13, min(26, onnx.defs.onnx_opset_version()) + 1)
+
+
+class State(NamedTuple):
+    """A variable that the graph changes, and the ONNX names of its value before and after a run."""
+
+    variable: str
+    input: str | None  # None if the graph overwrites it before any read
+    output: str
+
+
+@dataclass(frozen=True)
+class Export:
+    path: Path
+    inputs: dict[str, str]  # the ONNX name of each tensor
+    outputs: dict[str, str]
+    state: list[State]
+    shapes: dict[str, Shape | None]  # what each input tensor must fit; NHWC even if the file takes NCHW
+
+
+Endpoints = list[tuple[TensorName, str]]  # with their ONNX names
+
+
+def _endpoints(
+    graph: ModelGraph, inputs: Iterable[str] | None, outputs: Iterable[str] | None
+) -> tuple[Endpoints, Endpoints]:
+    """What is named keeps that name. The rest has its key in a signature, or else its tensor's name."""
+    inputs, outputs = ([names] if isinstance(names, str) else names for names in (inputs, outputs))
+    has_keys = graph.signature_name is not None
+    fetches: Endpoints = []
+    for name in outputs or ():
+        tensor = graph.fetch_name(name)
+        if not isinstance(tensor, TensorName):
+            raise InputError(f"{name} has no output, so it cannot be an output of an ONNX model")
+        fetches.append((tensor, name))
+    if not fetches:
+        fetches = [(tensor, key if has_keys else str(tensor)) for key, tensor in graph.signature.outputs.items()]
+    if not fetches:
+        raise InputError("the graph has no outputs of its own: name some with --outputs")
+    feeds = [(graph.feed_name(name), name) for name in inputs or ()]
+    fed, wanted = [tensor for tensor, _ in feeds], [tensor for tensor, _ in fetches]
+    if len(set(fed)) < len(fed):
+        raise InputError(f"{next(name for name in fed if fed.count(name) > 1)} is named twice as an input")
+    if has_keys:
+        needed = graph.translator.needed_nodes(fed, wanted)
+        is_whole = not fed and not outputs
+        keyed = {tensor: key for key, tensor in graph.signature.inputs.items() if tensor not in fed}
+        feeds += [(tensor, key) for tensor, key in keyed.items() if is_whole or tensor.node in needed]
+    others = graph.translator.unfed_inputs([tensor for tensor, _ in feeds], wanted)
+    return feeds + [(tensor, str(tensor)) for tensor in others], list(dict.fromkeys(fetches))
+
+
+def _renamed(endpoints: Endpoints, names: Sequence[str] | None, role: str) -> Endpoints:
+    if not names:
+        return endpoints
+    if len(names) != len(endpoints) or len(set(names)) < len(names):
+        listed = ", ".join(name for _, name in endpoints)
+        raise InputError(f"there must be a distinct new name for each of the {role}, which are {listed}")
+    return [(tensor, name) for (tensor, _), name in zip(endpoints, names, strict=True)]
+
+
+def _positions(endpoints: Endpoints, names: Collection[str], resolve: Callable[[str], object], role: str) -> list[int]:
+    tensors, own = ([endpoint[k] for endpoint in endpoints] for k in range(2))
+    for name in names:
+        if name not in own and resolve(name) not in tensors:
+            raise InputError(f"{name} cannot be made NCHW, since it is not one of the {role}")
+    return [own.index(name) if name in own else tensors.index(resolve(name)) for name in names]
+
+
+def _convert(
+    model: Model, fetches: list[TensorName], declared: Types, opset: int, nchw: Sequence[list[int]]
+) -> tuple[Block, list[Carried], Types]:
+    """With the first types of the inputs that say enough."""
+    refusal = None
+    for types in candidate_types(model.graph, fetches, declared):
+        try:
+            graph, _ = model.graph.lower(fetches, types)
+            for name, value in zip(fetches, graph.outputs, strict=True):
+                if not isinstance(value.type, TensorType):
+                    raise InputError(f"{name} is a {value.type}, which cannot be an output")
+            graph = with_channels_first(graph, *nchw) if any(nchw) else graph
+            return *convert_graph(graph, model.resources, opset), types
+        except UnsupportedError as error:
+            refusal = error if "--opset" in error.reason else with_advice(error, model.graph, fetches, types)
+            if not isinstance(error, NotStaticError):
+                break
+        except Error:
+            if refusal is None:
+                raise
+    assert refusal is not None
+    raise refusal
+
+
+def _name_ends(main: Block, feeds: Endpoints, fetches: Endpoints, carried: list[Carried]) -> list[State]:
+    names = Names()
+    inputs, outputs = iter(main.inputs), list(main.outputs)
+    for (_, name), wire in zip(feeds, inputs, strict=False):
+        wire.name = names.fresh(name)
+    for position, endpoint in enumerate(fetches):
+        if endpoint in feeds and main.inputs[feeds.index(endpoint)].type == outputs[position].type:
+            outputs[position] = main.inputs[feeds.index(endpoint)]
+        else:
+            outputs[position].name = names.fresh(endpoint[1])
+    main.outputs = outputs
+    state = []
+    for (resource, initial), output in zip(carried, outputs[len(fetches) :], strict=True):
+        name = None
+        if initial is not None:
+            wire = next(inputs)
+            wire.name = name = names.fresh(resource.name)
+            wire.const = initial
+        output.name = names.fresh(f"{resource.name}_next")
+        state.append(State(resource.name, name, output.name))
+    return state
+
+
+def export(
+    model: Model,
+    path: str | os.PathLike[str],
+    inputs: Iterable[str] | None = None,
+    outputs: Iterable[str] | None = None,
+    opset: int = 18,
+    *,
+    shapes: Mapping[str, Sequence[int | None]] | None = None,
+    rename_inputs: Sequence[str] | None = None,
+    rename_outputs: Sequence[str] | None = None,
+    inputs_as_nchw: Collection[str] = (),
+    outputs_as_nchw: Collection[str] = (),
+    external_data: bool = False,
+    check: Callable[[Export], object] | None = None,
+) -> Export:
+    """Write a model that gives TensorFlow's answers, or raise an error and write nothing.
+
+    `shapes` fixes sizes of inputs, with None or -1 for those that stay free. `check` is called on a draft of the
+    file, and stops the export by raising. docs/onnx.md has the rest.
+    """
+    if not isinstance(opset, int) or opset not in OPSETS:
+        raise InputError(f"the opset must be from {OPSETS[0]} to {OPSETS[-1]}, not {opset!r}")
+    graph = model.graph
+    feeds, fetches = _endpoints(graph, inputs, outputs)
+    fed = [tensor for tensor, _ in feeds]
+    given = {
+        graph.feed_name(name): tuple(None if n == -1 else n for n in sizes) for name, sizes in (shapes or {}).items()
+    }
+    for name, shape in given.items():
+        if name not in fed or not all(size is None or size >= 0 for size in shape):
+            raise InputError(f"a shape must be that of an input, with sizes or -1: {name} is given {list(shape)}")
+    feeds, fetches = _renamed(feeds, rename_inputs, "inputs"), _renamed(fetches, rename_outputs, "outputs")
+    nchw = (
+        _positions(feeds, inputs_as_nchw, graph.feed_name, "inputs"),
+        _positions(fetches, outputs_as_nchw, graph.fetch_name, "outputs"),
+    )
+    main, carried, types = _convert(model, [t for t, _ in fetches], declared_types(graph, fed, given), opset, nchw)
+    state = _name_ends(main, feeds, fetches, carried)
+    result = Export(
+        Path(path),
+        {str(tensor): str(wire.name) for (tensor, _), wire in zip(feeds, main.inputs, strict=False)},
+        {str(tensor): str(wire.name) for (tensor, _), wire in zip(fetches, main.outputs, strict=False)},
+        state,
+        {str(tensor): type.shape for tensor, type in types.items()},
+    )
+    with drafting(Path(path)) as draft:
+        write_model(*model_proto(main, opset), draft, external_data)
+        del main  # and with it the folded weights, before a check loads them again
+        if check is not None:
+            check(replace(result, path=draft))
+    return result

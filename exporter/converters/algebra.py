@@ -1,0 +1,32 @@
+"""Products and normalisations."""
+
+from tfthaw.exporter.nodes import call, opset
+from tfthaw.exporter.registry import converts
+from tfthaw.graph import ops
+from tfthaw.graph.ir import Value
+from tfthaw.graph.types import Type
+from tfthaw.kernels import dtypes
+
+
+def _swapped(x: Value) -> Value:
+    return ops.transpose(x, order=ops.move_axis(x.rank, -1, -2))
+
+
+@converts()
+def matmul(a: Value, b: Value, *, transpose_a: bool, transpose_b: bool, result: Type) -> Value:
+    return call("MatMul", _swapped(a) if transpose_a else a, _swapped(b) if transpose_b else b, result=result)
+
+
+@converts()
+def softmax(x: Value, *, log: bool, result: Type) -> Value:
+    return call("LogSoftmax" if log else "Softmax", x, result=result)
+
+
+@converts()
+def layer_norm(x: Value, gain: Value, bias: Value, *, epsilon: float, result: Type) -> Value:
+    if opset() >= 17 and x.dtype != dtypes.FLOAT64:  # the op keeps its epsilon and its statistics in float32
+        return call("LayerNormalization", x, gain, bias, result=result, epsilon=float(epsilon))
+    wide = ops.cast(x, dtype=dtypes.FLOAT32) if dtypes.is_half(x.dtype) else x
+    centred = wide - ops.reduce(wide, reduction="mean", axes=(-1,), keep_dims=True)
+    variance = ops.reduce(centred * centred, reduction="mean", axes=(-1,), keep_dims=True)
+    return ops.cast(centred / ops.apply("sqrt", variance + epsilon), dtype=x.dtype) * gain + bias

@@ -1,0 +1,44 @@
+"""Checks, and what cannot be converted. Branches and loops are in assembly."""
+
+from tfthaw.errors import Error, UnsupportedError
+from tfthaw.exporter.nodes import call, call_multiple, element_type
+from tfthaw.exporter.registry import converts
+from tfthaw.graph import ops
+from tfthaw.graph.ir import Effect, NotStaticError, Value
+from tfthaw.graph.ops.lists import ListType
+from tfthaw.graph.types import TensorType, Type
+from tfthaw.kernels import dtypes
+
+
+def _stop_unless_zero(faults: Value) -> None:
+    """ONNX has no assertion, but an index out of range is an error."""
+    call_multiple("Gather", [[True], faults], [TensorType(dtypes.BOOL)], Effect.WRITE)
+
+
+@converts()
+def assert_(condition: Value, *details: Value, message: str) -> None:
+    if condition.const is not None:
+        return _stop()
+    return _stop_unless_zero(ops.cast(~condition, dtype=dtypes.INT32))
+
+
+@converts("fail")
+def _stop(*, error: Error | None = None) -> None:
+    """With a random index, since a constant one would fail as soon as the model is loaded and its constants folded."""
+    scalar = TensorType(dtypes.FLOAT32, (1,))
+    (index,) = call_multiple("RandomUniform", [], [scalar], Effect.READ, low=1.0, high=2.0, shape=[1])
+    _stop_unless_zero(ops.cast(index, dtype=dtypes.INT32))
+
+
+@converts()
+def undefined(*, type: Type) -> Value:
+    if isinstance(type, ListType):
+        return call("SequenceEmpty", result=type, dtype=element_type(type.item_dtype or dtypes.FLOAT32))
+    if not isinstance(type, TensorType):
+        raise UnsupportedError("a branch chooses between variables or tables, and ONNX has no handles")
+    return ops.zeros([size or 0 for size in type.shape or ()], type.dtype)
+
+
+@converts()
+def deferred(*inputs: Value, build: object, reason: str) -> None:
+    raise NotStaticError(reason)

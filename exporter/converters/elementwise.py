@@ -1,0 +1,229 @@
+"""Elementwise functions: an ONNX op where one has TensorFlow's meaning, and otherwise a formula."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tfthaw.errors import UnsupportedError
+from tfthaw.exporter.converters.labels import encode_labels
+from tfthaw.exporter.nodes import call, element_type, elementwise, need_opset
+from tfthaw.exporter.registry import converts
+from tfthaw.graph import ops
+from tfthaw.graph.ir import Value
+from tfthaw.graph.ops import apply, where
+from tfthaw.graph.types import Type
+from tfthaw.kernels import dtypes
+from tfthaw.kernels.dtypes import DType
+
+_SAME_NAME = "abs acos acosh add asin asinh atan atanh ceil cos cosh div elu erf exp floor log mul neg pow reciprocal"
+_SAME_NAME += " relu round sigmoid sign sin sinh softplus sqrt sub tan tanh"
+NATIVE = {function: function.capitalize() for function in _SAME_NAME.split()} | {
+    "bitwise_and": "BitwiseAnd",
+    "bitwise_not": "BitwiseNot",
+    "bitwise_or": "BitwiseOr",
+    "bitwise_xor": "BitwiseXor",
+    "equal": "Equal",
+    "greater": "Greater",
+    "greater_equal": "GreaterOrEqual",
+    "is_inf": "IsInf",
+    "is_nan": "IsNaN",
+    "less": "Less",
+    "less_equal": "LessOrEqual",
+    "logical_and": "And",
+    "logical_not": "Not",
+    "logical_or": "Or",
+    "maximum": "Max",
+    "minimum": "Min",
+}
+
+
+def equal(a: Any, b: Any) -> Value:
+    return apply("equal", a, b)
+
+
+def _signs_differ(a: Value, b: Value) -> Value:
+    return ~equal(a < 0, b < 0)
+
+
+def _log1p(x: Value) -> Value:
+    """The quotient makes up for the rounding of 1 + x."""
+    rounded = x + 1
+    return where(
+        equal(rounded, 1) | (x > 1e30), where(x > 1, apply("log", x), x), apply("log", rounded) * (x / (rounded - 1))
+    )
+
+
+def _expm1(x: Value) -> Value:
+    """Near zero, the quotient makes up for the rounding of exp(x)."""
+    power = apply("exp", x)
+    near = where(equal(power, 1), x, (power - 1) * (x / apply("log", power)))
+    return where(abs(x) < 1, near, power - 1)
+
+
+def _is_negative(x: Value) -> Value:
+    return (x < 0) | (1 / x < 0)  # -0 too
+
+
+def _atan2(y: Value, x: Value) -> Value:
+    both_infinite = apply("is_inf", x) & apply("is_inf", y)
+    slope = where(both_infinite, 1, where(equal(y, 0) & equal(x, 0), 0, abs(y / x)))
+    angle = apply("atan", slope)
+    angle = where(_is_negative(x), math.pi - angle, angle)
+    return angle * where(_is_negative(y), ops.constant(-1, y.dtype), 1)
+
+
+def _floor_mod(a: Value, b: Value) -> Value:
+    remainder = elementwise("Mod", a, b, fmod=1)
+    return where(~equal(remainder, 0) & _signs_differ(remainder, b), remainder + b, remainder)
+
+
+def _floor_divide_integers(a: Value, b: Value) -> Value:
+    if a.dtype.kind == "u":
+        return a / b
+    return a / b - ops.cast(~equal(apply("truncate_mod", a, b), 0) & _signs_differ(a, b), dtype=a.dtype)
+
+
+def _shift(a: Value, count: Value, direction: str) -> Value:
+    count = apply("minimum", apply("maximum", count, 0), 8 * a.dtype.itemsize - 1)
+    unsigned = np.dtype(f"u{a.dtype.itemsize}")
+
+    def shifted(x: Value) -> Value:
+        bits = elementwise("BitShift", *(ops.cast(each, dtype=unsigned) for each in (x, count)), direction=direction)
+        return ops.cast(bits, dtype=a.dtype)
+
+    if direction == "LEFT" or a.dtype.kind == "u":
+        return shifted(a)
+    return where(a < 0, -1 - shifted(-1 - a), shifted(a))  # ONNX does not shift the sign in
+
+
+def _population_count(x: Value) -> Value:
+    unsigned = ops.cast(x, dtype=np.dtype(f"u{x.dtype.itemsize}"))
+    octets = apply("right_shift", unsigned[..., None], np.arange(0, 8 * x.dtype.itemsize, 8))
+    table = np.bitwise_count(np.arange(256)).astype(x.dtype)
+    counts = ops.gather(table, ops.as_index(ops.cast(octets, dtype=np.dtype(np.uint8))))
+    return ops.reduce(counts, reduction="sum", axes=(-1,))
+
+
+def _integer_power(base: Value, exponent: Value) -> Value:
+    """By squaring, since Pow works in floats, which neither wrap nor hold every int64."""
+    ops.require(exponent >= 0, "integers cannot be raised to negative powers")
+    bits = 8 * base.dtype.itemsize if exponent.const is None else int(exponent.const.max(initial=1)).bit_length()
+
+    def step(power: Value, square: Value, rest: Value) -> list[Value]:
+        return [where(equal(rest % 2, 1), power * square, power), square * square, rest / 2]
+
+    state = [ops.fill(ops.shape(base * exponent), 1, base.dtype), base, exponent]
+    if bits > 4:
+        flat = lambda rest: ops.reshape(rest > 0, [-1])  # noqa: E731
+        return ops.loop(lambda _, __, rest: ops.reduce(flat(rest), reduction="any", axes=(0,)), step, state)[0]
+    for _ in range(bits):
+        state = step(*state)
+    return state[0]
+
+
+def _asinh(x: Value) -> Value:
+    size = abs(x)
+    small = apply("log1p", size + x * x / (1 + apply("sqrt", x * x + 1)))
+    return apply("sign", x) * where(size > 1e9, apply("log", size) + math.log(2), small)
+
+
+Formulas = dict[str, Callable[..., Value]]
+
+_FOR_ANY: Formulas = {
+    "angle": lambda x: where(x < 0, ops.constant(math.pi, x.dtype), 0),
+    "conj": lambda x: x,
+    "imag": lambda x: ops.zeros(ops.shape(x), x.dtype),
+    "not_equal": lambda a, b: ~equal(a, b),
+    "real": lambda x: x,
+    "square": lambda x: x * x,
+}
+_FOR_FLOATS: Formulas = {
+    "atan2": _atan2,
+    "erfc": lambda x: 1 - apply("erf", x),
+    "expm1": _expm1,
+    "floor_div": lambda a, b: apply("floor", a / b),
+    "floor_mod": _floor_mod,
+    "is_finite": lambda x: abs(x) < math.inf,
+    "log1p": _log1p,
+    "rsqrt": lambda x: apply("reciprocal", apply("sqrt", x)),
+    "truncate_mod": lambda a, b: elementwise("Mod", a, b, fmod=1),
+}
+# onnxruntime has these ops for float32 alone.
+_FOR_DOUBLES: Formulas = {
+    "acosh": lambda x: apply("log", x) + apply("log1p", apply("sqrt", (1 - 1 / x) * (1 + 1 / x))),
+    "asinh": _asinh,
+    "atanh": lambda x: (apply("log1p", x) - apply("log1p", -x)) / 2,
+    "cosh": lambda x: (apply("exp", x) + apply("exp", -x)) / 2,
+    "elu": lambda x: where(x < 0, apply("expm1", x), x),
+    "sinh": lambda x: (apply("expm1", x) - apply("expm1", -x)) / 2,
+    "softplus": lambda x: apply("relu", x) + apply("log1p", apply("exp", -abs(x))),
+    "tan": lambda x: apply("sin", x) / apply("cos", x),
+}
+_FOR_INTEGERS: Formulas = {
+    **dict.fromkeys(("ceil", "floor", "round"), lambda x: x),
+    "floor_div": _floor_divide_integers,
+    "floor_mod": lambda a, b: elementwise("Mod", a, b),
+    "left_shift": lambda a, count: _shift(a, count, "LEFT"),
+    "population_count": _population_count,
+    "pow": _integer_power,
+    "reciprocal": lambda x: 1 / x,
+    "relu": lambda x: apply("maximum", x, 0),
+    "right_shift": lambda a, count: _shift(a, count, "RIGHT"),
+    "truncate_mod": lambda a, b: a - a / b * b,  # Mod would go through floats
+}
+_FOR_BOOLS: Formulas = {
+    **dict.fromkeys(("add", "maximum"), lambda a, b: a | b),
+    **dict.fromkeys(("mul", "minimum"), lambda a, b: a & b),
+}
+
+
+def _string_op(op_type: str, since: int, purpose: str) -> Callable[[Value, Value], Value]:
+    def build(a: Value, b: Value) -> Value:
+        need_opset(since, purpose)
+        return elementwise(op_type, a, b)
+
+    return build
+
+
+def _equal_strings(a: Value, b: Value) -> Value:
+    for known, other in ((a, b), (b, a)):
+        if known.const is not None and known.shape == ():
+            return ops.cast(encode_labels(other, known.const.reshape(1)) + 1, dtype=dtypes.BOOL)
+    return _string_op("Equal", 19, "comparing strings")(a, b)
+
+
+_FOR_STRINGS: Formulas = {"add": _string_op("StringConcat", 20, "joining strings"), "equal": _equal_strings}
+
+
+def _formulas(dtype: DType) -> Formulas:
+    if dtypes.is_float(dtype):
+        return _FOR_FLOATS | _FOR_DOUBLES if dtype == dtypes.FLOAT64 else _FOR_FLOATS
+    return {"b": _FOR_BOOLS, "O": _FOR_STRINGS}.get(dtype.kind, _FOR_INTEGERS)
+
+
+@converts("unary", "binary", "compare")
+def _function(*operands: Value, function: str, result: Type) -> Value:
+    dtype = operands[0].dtype
+    element_type(dtype)
+    formula = _FOR_ANY.get(function) or _formulas(dtype).get(function)
+    if formula is not None:
+        wide = dtypes.FLOAT32 if dtypes.is_half(dtype) else dtype  # so that it is rounded once
+        return ops.cast(formula(*(ops.cast(each, dtype=wide) for each in operands)), dtype=result.dtype)
+    if function not in NATIVE:
+        raise UnsupportedError(f"ONNX has no function {function}")
+    if function.startswith("bitwise"):
+        need_opset(18, function.replace("_", " "))
+    return elementwise(NATIVE[function], *operands)
+
+
+@converts()
+def select(condition: Value, if_true: Value, if_false: Value) -> Value:
+    return elementwise("Where", condition, if_true, if_false)
+
+
+@converts()
+def cast(x: Value, *, dtype: DType, result: Type) -> Value:
+    element_type(x.dtype)
+    return call("Cast", x, result=result, to=element_type(dtype))

@@ -1,0 +1,127 @@
+"""Reductions, scans and orderings."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tfthaw.exporter.nodes import call, call_multiple, opset
+from tfthaw.exporter.registry import converts
+from tfthaw.graph import ops
+from tfthaw.graph.ir import Value
+from tfthaw.graph.types import TensorType, Type
+from tfthaw.kernels import dtypes
+from tfthaw.kernels.cpu.reductions import identity
+from tfthaw.kernels.dtypes import DType
+
+
+def native_reduce(x: Value, reduction: str, axes: tuple[int, ...], keep_dims: bool = False) -> Value:
+    """ONNX's op as it is, whatever it makes of NaN, of no elements or of large integers."""
+    op_type = f"Reduce{reduction.capitalize()}"
+    dims = tuple(1 if axis in axes else size for axis, size in enumerate(x.dims) if keep_dims or axis not in axes)
+    result = TensorType(x.dtype, dims)
+    if opset() >= 18 or reduction == "sum":
+        return call(op_type, x, axes, result=result, keepdims=int(keep_dims))
+    return call(op_type, x, result=result, axes=axes, keepdims=int(keep_dims))
+
+
+def _as_signed(x: Value) -> Value:
+    """uint64 as int64 of the same order."""
+    return ops.as_index(x) + np.iinfo(np.int64).min if x.dtype == np.uint64 else x
+
+
+def _from_signed(x: Value, dtype: DType) -> Value:
+    return ops.cast(x + np.iinfo(np.int64).min, dtype=dtype) if dtype == np.uint64 else x
+
+
+def _extreme(x: Value, reduction: str, axes: tuple[int, ...], keep_dims: bool) -> Value:
+    extreme = _from_signed(native_reduce(_as_signed(x), reduction, axes, keep_dims), x.dtype)
+    if not dtypes.is_float(x.dtype):
+        return extreme
+    # onnxruntime may pass over a NaN. A sum of magnitudes is NaN only if it meets one.
+    return ops.where(ops.apply("is_nan", native_reduce(x, "L1", axes, keep_dims)), math.nan, extreme)
+
+
+def _by_scan(x: Value, reduction: str, axes: tuple[int, ...], keep_dims: bool) -> Value:
+    """onnxruntime's integer sums and products saturate or round, where its running ones wrap as TensorFlow's do."""
+    for axis in axes:
+        paddings = [[int(each == axis), 0] for each in range(x.rank)]
+        padded = ops.pad(x, paddings, ops.constant(identity(reduction, x.dtype), x.dtype))
+        x = ops.scan(padded, reduction=reduction, axis=axis)[(*[slice(None)] * axis, slice(-1, None))]
+    return x if keep_dims else ops.squeeze(x, axes=axes)
+
+
+@converts()
+def reduce(x: Value, *, reduction: str, axes: tuple[int, ...], keep_dims: bool) -> Value:
+    if x.dtype == dtypes.BOOL:
+        inverted = reduction in ("all", "min", "prod")
+        found = native_reduce(ops.cast(~x if inverted else x, dtype=dtypes.FLOAT32), "sum", axes, keep_dims)
+        return ops.apply("equal", found, 0) if inverted else found > 0
+    if reduction in ("min", "max"):
+        return _extreme(x, reduction, axes, keep_dims)
+    if reduction != "mean":
+        return native_reduce(x, reduction, axes, keep_dims)
+    count = ops.total([ops.dim(x, axis) for axis in axes])
+    if dtypes.is_float(x.dtype) and isinstance(count, int) and count:
+        return native_reduce(x, reduction, axes, keep_dims)
+    if dtypes.is_float(x.dtype):  # the mean of nothing is NaN
+        wide = dtypes.FLOAT32 if dtypes.is_half(x.dtype) else x.dtype
+    else:
+        wide, count = np.dtype(f"{x.dtype.kind}8"), ops.apply("maximum", ops.as_index(count), 1)
+    sums = ops.reduce(ops.cast(x, dtype=wide), reduction="sum", axes=axes, keep_dims=keep_dims)
+    return ops.cast(sums / ops.cast(count, dtype=wide), dtype=x.dtype)
+
+
+@converts()
+def arg_reduce(x: Value, *, reduction: str, axis: int, dtype: DType, result: Type) -> Value:
+    if dtypes.is_float(x.dtype):
+        x = ops.where(ops.apply("is_nan", x), identity(reduction, x.dtype), x)
+    index = TensorType(dtypes.INT64, result.shape)
+    return ops.cast(
+        call(f"Arg{reduction.capitalize()}", _as_signed(x), result=index, axis=axis, keepdims=0), dtype=dtype
+    )
+
+
+def _log_add_exp(a: Value, b: Value) -> Value:
+    larger = ops.apply("maximum", a, b)
+    return ops.where(ops.apply("is_inf", larger), larger, larger + ops.apply("log1p", ops.apply("exp", -abs(a - b))))
+
+
+@converts()
+def scan(x: Value, *, reduction: str, axis: int, exclusive: bool, reverse: bool, result: Type) -> Value:
+    axis %= x.rank
+    if reduction == "sum":
+        return call("CumSum", x, axis, result=result, exclusive=int(exclusive), reverse=int(reverse))
+    if dtypes.is_half(x.dtype):
+        wide = ops.cast(x, dtype=dtypes.FLOAT32)
+        return ops.cast(
+            ops.scan(wide, reduction=reduction, axis=axis, exclusive=exclusive, reverse=reverse), dtype=x.dtype
+        )
+    size, start = ops.as_index(ops.dim(x, axis)), ops.constant(identity(reduction, x.dtype), x.dtype)
+
+    def shifted(lines: Value, distance: Value) -> Value:
+        sides = np.zeros((x.rank, 2), np.int64)
+        sides[axis, int(reverse)] = 1
+        kept = slice(distance, None) if reverse else slice(0, size)
+        return ops.ensure_shape(ops.pad(lines, distance * sides, start)[(*[slice(None)] * axis, kept)], shape=x.shape)
+
+    def double(lines: Value, distance: Value) -> list[Value]:
+        earlier = shifted(lines, distance)
+        return [lines * earlier if reduction == "prod" else _log_add_exp(lines, earlier), distance * 2]
+
+    one = ops.as_index(1)
+    return ops.loop(lambda _, distance: distance < size, double, [shifted(x, one) if exclusive else x, one])[0]
+
+
+def native_top_k(x: Value, k: Value | int, *, largest: bool) -> Sequence[Value]:
+    """Along the last axis. Equal elements stay in order."""
+    count = ops.vector([k])
+    dims = (*x.dims[:-1], None if count.const is None else count.item())
+    results = [TensorType(x.dtype, dims), TensorType(dtypes.INT64, dims)]
+    return call_multiple("TopK", [x, count], results, largest=int(largest))
+
+
+@converts()
+def top_k(x: Value, k: Value, *, index_dtype: DType) -> Sequence[Value]:
+    values, indices = native_top_k(_as_signed(x), k, largest=True)
+    return _from_signed(values, x.dtype), ops.cast(indices, dtype=index_dtype)

@@ -1,0 +1,60 @@
+"""The types of an export's inputs. ONNX wants a rank for each, where TensorFlow often declares none."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from tfthaw.errors import Error
+from tfthaw.graph.types import Shape, TensorType, merge_shapes
+from tfthaw.importer.endpoints import feed_type
+from tfthaw.importer.model_graph import ModelGraph
+from tfthaw.importer.source import TensorName
+
+Types = dict[TensorName, TensorType]
+_RANKS = range(6)
+
+
+def declared_types(graph: ModelGraph, feeds: Sequence[TensorName], shapes: Mapping[TensorName, Shape]) -> Types:
+    types = {}
+    for name in feeds:
+        declared = feed_type(graph.source.graph, name)
+        shape = merge_shapes(declared.shape, shapes.get(name), f"the shape given for {name} must fit the declared one")
+        types[name] = TensorType(declared.dtype, shape)
+    return types
+
+
+def _with_rank(types: Types, name: TensorName, rank: int) -> Types:
+    return types | {name: TensorType(types[name].dtype, (None,) * rank)}
+
+
+def _possible_ranks(graph: ModelGraph, fetches: Sequence[TensorName], types: Types, name: TensorName) -> list[int]:
+    """Those with the fewest faults: one inside a branch or loop does not stop the graph from being built."""
+    faults = {}
+    for rank in _RANKS:
+        try:
+            lowered, _ = graph.lower(fetches, _with_rank(types, name, rank))
+        except Error:
+            continue
+        faults[rank] = sum(node.op.name == "fail" for node in lowered.walk())
+    return [rank for rank, count in faults.items() if count == min(faults.values())]
+
+
+def _replaced_shape(graph: ModelGraph, name: TensorName) -> Shape | None:
+    """The shape of the value that an inner tensor has when it is not fed."""
+    return graph.tensor(str(name)).shape
+
+
+def candidate_types(graph: ModelGraph, fetches: Sequence[TensorName], types: Types) -> Iterator[Types]:
+    """Types to convert with: each says more than the one before, for a graph that needs to know more."""
+    unknown = [name for name, type in types.items() if type.shape is None]
+    replaced = {name: shape for name in unknown if (shape := _replaced_shape(graph, name)) is not None}
+    for name, shape in replaced.items():
+        types = _with_rank(types, name, len(shape))
+    for name in unknown:
+        if name not in replaced and len(ranks := _possible_ranks(graph, fetches, types, name)) == 1:
+            types = _with_rank(types, name, ranks[0])
+    yield types
+    for name in unknown:
+        if types[name].shape is None and len(ranks := _possible_ranks(graph, fetches, types, name)) == 1:
+            types = _with_rank(types, name, ranks[0])
+            yield types
+    if replaced:
+        yield types | {name: TensorType(types[name].dtype, shape) for name, shape in replaced.items()}

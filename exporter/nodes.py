@@ -1,0 +1,104 @@
+"""ONNX nodes as core ops, so that a converter can mix them with any other and has types and folding for free."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from tfthaw.errors import Error, UnsupportedError
+from tfthaw.exporter.kernel_types import data_operands, has_own_result_dtype, working_dtype
+from tfthaw.graph import builder, ops
+from tfthaw.graph.ir import CoreOp, Effect, Value
+from tfthaw.graph.types import TensorType, Type, broadcast_shapes
+from tfthaw.kernels import dtypes
+from tfthaw.kernels.dtypes import DType
+
+
+def _declared(*inputs: Value, op_type: str, results: Sequence[Type], attributes: dict[str, Any]) -> Sequence[Type]:
+    return results
+
+
+# One op for each effect: a node that only computes, one that draws random numbers, and one that may stop the run.
+_OPS = {effect: CoreOp("onnx", _declared, None, effect, multiple=True) for effect in Effect}
+
+OMITTED = ops.constant(0)  # stands for an optional input that is left out
+
+
+@dataclass
+class _Target:
+    opset: int
+    needed: int
+    shortfall: Error | None = None
+
+
+_target: ContextVar[_Target] = ContextVar("target")
+
+
+@contextmanager
+def targeting(version: int) -> Iterator[None]:
+    """Convert for this opset. If it is too low, the error at the end names the highest that any node needs."""
+    target = _Target(version, version)
+    token = _target.set(target)
+    try:
+        yield
+    finally:
+        _target.reset(token)
+    if target.shortfall is not None:
+        raise target.shortfall
+
+
+def opset() -> int:
+    return _target.get().opset
+
+
+def need_opset(version: int, what: str) -> None:
+    target = _target.get()
+    if version > target.needed:
+        reason = f"{what} needs ONNX opset {version} or later, not {target.opset}: convert with --opset {version}"
+        target.needed, target.shortfall = version, UnsupportedError(reason).at(*builder.current().origin)
+
+
+def call_multiple(
+    op_type: str, operands: Sequence[Any], results: Sequence[Type], effect: Effect = Effect.NONE, **attributes: Any
+) -> list[Value]:
+    """A node with these results. Operands of a dtype that has no kernel are widened, and the first result narrowed."""
+    inputs = [builder.as_value(operand) for operand in operands]
+    data = [position for position in range(len(inputs))[data_operands(op_type)] if inputs[position] is not OMITTED]
+    types = list(results)
+    if data and (dtype := working_dtype(op_type, inputs[data[0]].dtype)) != inputs[data[0]].dtype:
+        for position in data:
+            inputs[position] = ops.cast(inputs[position], dtype=dtype)
+        if not has_own_result_dtype(op_type):
+            types[0] = TensorType(dtype, types[0].shape)
+    attrs = {"op_type": op_type, "results": tuple(types), "attributes": attributes}
+    outputs = builder.add_node(_OPS[effect], inputs, attrs, types)
+    return [ops.cast(output, dtype=result.dtype) for output, result in zip(outputs, results, strict=True)]
+
+
+def call(op_type: str, *operands: Any, result: Type | None = None, **attributes: Any) -> Value:
+    """A node with one result: by default, of the dtype of its first operand and of any shape."""
+    return call_multiple(op_type, operands, [result or TensorType(operands[0].dtype)], **attributes)[0]
+
+
+def elementwise(op_type: str, *operands: Value, **attributes: Any) -> Value:
+    dtype = dtypes.BOOL if has_own_result_dtype(op_type) else operands[-1].dtype
+    shape = broadcast_shapes(*(operand.shape for operand in operands))
+    return call(op_type, *operands, result=TensorType(dtype, shape), **attributes)
+
+
+def producer(value: Value, *names: str) -> Any:
+    """The node that makes `value`, if it is one of these core ops, elementwise functions or ONNX ops."""
+    node = value.node
+    if node is None or not {node.op.name, node.attrs.get("function"), node.attrs.get("op_type")} & set(names):
+        return None
+    return node
+
+
+def element_type(dtype: DType) -> int:
+    """ONNX's number for a dtype."""
+    from onnx import helper
+
+    if dtypes.is_complex(dtype) or dtype in (dtypes.RESOURCE, dtypes.VARIANT):
+        raise UnsupportedError(f"ONNX runtimes have no {dtypes.name_of(dtype)} tensors")
+    return helper.np_dtype_to_tensor_dtype(dtype)

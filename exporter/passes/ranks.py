@@ -1,0 +1,36 @@
+"""Lets inputs and outputs have any rank."""
+
+from dataclasses import dataclass
+
+from tfthaw.exporter.assembly import Block, Step, Wire
+from tfthaw.exporter.nodes import need_opset
+from tfthaw.graph.ir import Origin
+from tfthaw.graph.types import Shape, Type
+from tfthaw.kernels.dtypes import DType
+
+
+@dataclass(frozen=True, slots=True)
+class OptionalType(Type):
+    """ONNX's checker wants a rank for each tensor that goes in or out, but not for one inside an optional.
+
+    onnxruntime takes and gives a plain array for it.
+    """
+
+    dtype: DType
+    shape: Shape | None = None
+
+
+def wrap_unranked(main: Block) -> Block:
+    first, last = [], []
+    inputs, outputs = list(main.inputs), list(main.outputs)
+    for position, wire in enumerate(inputs):
+        if wire.type.shape is None:
+            inputs[position] = Wire(OptionalType(wire.type.dtype))
+            first.append(Step("OptionalGetElement", [inputs[position]], [wire], {}, Origin()))
+    for position, wire in enumerate(outputs):
+        if wire.type.shape is None:
+            outputs[position] = Wire(OptionalType(wire.type.dtype))
+            last.append(Step("Optional", [wire], [outputs[position]], {}, Origin()))
+    if first or last:
+        need_opset(15, "an input or output of unknown rank")
+    return Block(inputs, first + main.steps + last, outputs)

@@ -1,0 +1,42 @@
+"""The passes that take a core graph to ONNX steps, in order."""
+
+from collections.abc import Collection, Sequence
+
+from tfthaw.executor.resources import Resources
+from tfthaw.exporter.assembly import Block, assemble
+from tfthaw.exporter.converters.windows import channels_first, channels_last
+from tfthaw.exporter.nodes import targeting
+from tfthaw.exporter.passes.channels import move_channels_first
+from tfthaw.exporter.passes.fusion import fuse
+from tfthaw.exporter.passes.ranks import wrap_unranked
+from tfthaw.exporter.passes.tables import freeze_tables
+from tfthaw.exporter.passes.variables import Carried, thread_variables
+from tfthaw.exporter.refusals import check_ops
+from tfthaw.graph import builder, ops
+from tfthaw.graph.ir import Graph, Value
+from tfthaw.graph.passes.affine import fold_affine
+from tfthaw.graph.passes.simplify import simplify
+from tfthaw.graph.rewriter import Rewriter
+
+
+def with_channels_first(graph: Graph, inputs: Collection[int], outputs: Collection[int]) -> Graph:
+    """The graph with the inputs and outputs at these positions as NCHW instead of NHWC."""
+
+    def first(value: Value) -> Value:
+        return channels_first(ops.with_rank(value, 4, "an NCHW input or output"))
+
+    def build(*given: Value) -> Sequence[Value]:
+        results = Rewriter().inline(graph, *(channels_last(x) if k in inputs else x for k, x in enumerate(given)))
+        return [first(result) if k in outputs else result for k, result in enumerate(results)]
+
+    return builder.trace(build, [first(x).type if k in inputs else x.type for k, x in enumerate(graph.inputs)])
+
+
+def convert_graph(graph: Graph, resources: Resources, opset: int) -> tuple[Block, list[Carried]]:
+    """The block has further inputs and outputs for the variables that the graph changes."""
+    with targeting(opset):
+        graph, carried = thread_variables(graph, lambda resource: resources[resource].snapshot())
+        graph = simplify(freeze_tables(graph, resources.__getitem__))
+        check_ops(graph)
+        graph = fuse(move_channels_first(fold_affine(graph)))
+        return wrap_unranked(assemble(graph)), carried

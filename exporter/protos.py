@@ -1,0 +1,123 @@
+"""Names the assembled steps after their TensorFlow nodes, and makes ONNX's messages of them."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from tfthaw.errors import UnsupportedError
+from tfthaw.exporter.assembly import Block, Step, Wire
+from tfthaw.exporter.nodes import element_type
+from tfthaw.exporter.passes.ranks import OptionalType
+from tfthaw.graph.ops.lists import ListType
+from tfthaw.graph.types import Type
+from tfthaw.kernels import dtypes
+from tfthaw.kernels.dtypes import Array
+
+ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 2
+ML_OPS = {"LabelEncoder"}
+
+
+class Names:
+    """Hands out each name once."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self.taken = set(taken)
+        self.repeats: Counter[str] = Counter()
+
+    def fresh(self, wanted: str) -> str:
+        name = wanted
+        while name in self.taken:
+            self.repeats[wanted] += 1
+            name = f"{wanted}_{self.repeats[wanted]}"
+        self.taken.add(name)
+        return name
+
+
+def _name_wires(main: Block) -> list[Wire]:
+    """The last step that a node gave rise to has the name of the node's output. Returns the constants."""
+    names = Names(wire.name for wire in (*main.inputs, *main.outputs) if wire.name)
+    constants = []
+    for step in reversed(list(main.walk())):
+        stem = step.origin.name or step.op_type
+        for position, wire in enumerate(step.outputs):
+            if wire.name is None:
+                is_free = f"{stem}:{position}" not in names.taken
+                wire.name = names.fresh(f"{stem}:{position}" if is_free else f"{stem}/{step.op_type}")
+        for each in step.inputs:
+            if each is not None and each.const is not None and each.name is None:
+                each.name = names.fresh(f"{stem}/const")
+                constants.append(each)
+        for block in step.blocks:
+            for wire in block.inputs:
+                wire.name = names.fresh(f"{stem}/state")
+    return constants[::-1]
+
+
+def tensor_proto(array: Array, name: str | None = None) -> onnx.TensorProto:
+    if array.dtype != dtypes.STRING:
+        return numpy_helper.from_array(array, name)
+    strings = array.ravel().tolist()
+    return onnx.TensorProto(name=name, data_type=onnx.TensorProto.STRING, dims=array.shape, string_data=strings)
+
+
+def _type_proto(type: Type, name: str | None, with_shape: bool) -> onnx.TypeProto:
+    """Unknown sizes are named after `name`: each has its own name, since equal names promise equal sizes."""
+    if isinstance(type, ListType):
+        if type.item_dtype is None:
+            raise UnsupportedError("ONNX has no list whose elements have no dtype")
+        return helper.make_sequence_type_proto(helper.make_tensor_type_proto(element_type(type.item_dtype), None))
+    if isinstance(type, OptionalType):
+        return helper.make_optional_type_proto(helper.make_tensor_type_proto(element_type(type.dtype), None))
+    shape: Any = type.shape if with_shape else None
+    if shape is not None and name is not None:
+        shape = [f"{name}_dim{axis}" if size is None else size for axis, size in enumerate(shape)]
+    return helper.make_tensor_type_proto(element_type(type.dtype), shape)
+
+
+def value_info(wire: Wire, *, with_shape: bool = True, named_sizes: bool = False) -> onnx.ValueInfoProto:
+    stem = (wire.name or "").replace(":", "_").replace("/", "_") if named_sizes else None
+    return helper.make_value_info(wire.name or "", _type_proto(wire.type, stem, with_shape))
+
+
+def _attribute(value: Any, names: Names) -> Any:
+    if isinstance(value, Block):
+        inputs = [value_info(wire) for wire in value.inputs]
+        outputs = [value_info(wire, with_shape=False) for wire in value.outputs]
+        return helper.make_graph([_node(step, names) for step in value.steps], names.fresh("block"), inputs, outputs)
+    return tensor_proto(value) if isinstance(value, np.ndarray) else value
+
+
+def _node(step: Step, names: Names) -> onnx.NodeProto:
+    return helper.make_node(
+        step.op_type,
+        [wire.name or "" if wire else "" for wire in step.inputs],
+        [wire.name or "" for wire in step.outputs],
+        names.fresh(step.origin.name or step.op_type),
+        domain=ML_DOMAIN if step.op_type in ML_OPS else None,
+        **{key: _attribute(value, names) for key, value in step.attributes.items()},
+    )
+
+
+def model_proto(main: Block, opset: int) -> tuple[onnx.ModelProto, list[Wire]]:
+    """The model without its initialisers, and the wires that hold those: constants, and inputs with defaults."""
+    from importlib.metadata import version
+
+    constants = _name_wires(main)
+    names = Names()
+    inputs, outputs = ([value_info(wire, named_sizes=True) for wire in each] for each in (main.inputs, main.outputs))
+    graph = helper.make_graph([_node(step, names) for step in main.steps], "main", inputs, outputs)
+    imports = [helper.make_opsetid("", opset)]
+    if any(step.op_type in ML_OPS for step in main.walk()):
+        imports.append(helper.make_opsetid(ML_DOMAIN, ML_OPSET))
+    model = helper.make_model(
+        graph,
+        opset_imports=imports,
+        ir_version=helper.find_min_ir_version_for(imports),
+        producer_name="tfthaw",
+        producer_version=version("tfthaw"),
+    )
+    return model, [wire for wire in main.inputs if wire.const is not None] + constants
