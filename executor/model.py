@@ -15,9 +15,9 @@ from tfthaw.executor.program import Program
 from tfthaw.executor.request import Request
 from tfthaw.executor.resources import Resources
 from tfthaw.executor.startup import start_up
-from tfthaw.graph.types import Resource
 from tfthaw.executor.variable import Variable
 from tfthaw.graph.ir import Value
+from tfthaw.graph.types import Resource
 from tfthaw.importer import editing
 from tfthaw.importer.drafts import built_source
 from tfthaw.importer.formats import read_model

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import tfthaw.importer.lowering  # noqa: F401  (fills the registry)
 from tfthaw.errors import UnsupportedError
 from tfthaw.importer.frames import ENTER_OPS, EXIT_OPS, MERGE_OPS, NEXT_OPS, SWITCH_OPS
+from tfthaw.importer.gradients import GRADIENTS_OP
 from tfthaw.importer.pruning import INPUT_OPS, INPUT_SOURCE_OPS, called_functions, function_targets, prune
 from tfthaw.importer.registry import LOWERINGS, REFUSALS
 from tfthaw.importer.source import FunctionRef, SourceGraph, SourceNode, TensorName
@@ -37,7 +38,8 @@ def unsupported_ops(graph: SourceGraph, nodes: Iterable[SourceNode]) -> dict[str
     """Each op among the nodes that cannot be run, with the names of its nodes."""
     missing = defaultdict(list)
     for node in nodes:
-        if node.op not in LOWERINGS and node.op not in STRUCTURAL_OPS and not graph.has_function(node.op):
+        is_known = node.op in LOWERINGS or node.op in STRUCTURAL_OPS or node.op == GRADIENTS_OP
+        if not is_known and not graph.has_function(node.op):
             missing[node.op].append(node.name)
     return dict(sorted(missing.items()))
 

@@ -13,7 +13,9 @@ from tfthaw.graph.ir import Effect, Graph, Origin, Value
 from tfthaw.graph.ops import state
 from tfthaw.graph.types import HandleType, TensorType, Type
 from tfthaw.importer import variables
+from tfthaw.importer.built_node import BuiltNode
 from tfthaw.importer.frames import EXIT_OPS, NEXT_OPS, SWITCH_OPS, Loop
+from tfthaw.importer.gradients import GRADIENTS_OP, WatchingScope, lower_gradients
 from tfthaw.importer.pruning import INPUT_OPS, function_targets, prune
 from tfthaw.importer.registry import LOWERINGS, NodeContext
 from tfthaw.importer.schedule import Conditional, Pick, Schedule, Step, schedule
@@ -85,15 +87,23 @@ class Translator:
         if missing := _unfed(nodes, given, fetches):
             raise InputError(f"these inputs need a value: {', '.join(map(str, missing))}")
         steps = schedule(nodes, given, fetches, targets)
+        has_gradients = any(node.op == GRADIENTS_OP for node in nodes.values())
+        if has_gradients and targets:
+            raise InputError(f"a run that computes gradients changes no state, so it cannot also run {targets[0]!r}")
 
         def build(*inputs: Value) -> list[Value]:
-            scope = self.preset | dict(zip(feeds, inputs, strict=True))
+            scope: Scope = self.preset | dict(zip(feeds, inputs, strict=True))
+            scope = WatchingScope(scope, nodes) if has_gradients else scope
             results = _Walk(self).run(steps, scope)
             if types is not None:
                 types.update({name: state.content_of(v) if _is_ref(v) else v.type for name, v in scope.items()})
             # A reference shows the variable as it is when the run ends.
             return [state.read(value) if _is_variable(value) else value for value in results]
 
+        if has_gradients:
+            from tfthaw.graph.gradients.transform import trace_with_gradients  # few runs need the rules
+
+            return trace_with_gradients(build, list(feeds.values()))
         return builder.trace(build, list(feeds.values()))
 
 
@@ -179,6 +189,8 @@ class _Walk:
         if step.op in INPUT_OPS:
             return ()
         inputs = [_look_up(scope, tensor) for tensor in step.inputs]
+        if step.op == GRADIENTS_OP:
+            return lower_gradients(step, [_dereferenced(y) for y in inputs[: step.attrs["count"]]], scope)
         if step.op in SWITCH_OPS:
             return inputs[:1] * step.attrs.get("num_outs", 2)
         if step.op in EXIT_OPS or step.op in NEXT_OPS:
@@ -217,7 +229,7 @@ class _Walk:
         return run(tail, final)
 
     def lower(self, node: SourceNode, inputs: list[Value]) -> Sequence[Value]:
-        if node.op not in LOWERINGS:
+        if node.op not in LOWERINGS and not isinstance(node, BuiltNode):
             return self.call(FunctionRef(node.op, node.attrs), [_dereferenced(value) for value in inputs])
         if node.op == "Const" and not self.callers and node.name in self.translator.frozen_variables:
             initial = node.attrs["value"]
@@ -228,7 +240,7 @@ class _Walk:
         if node.op == "Identity" and len(inputs) == 1 and _is_ref(inputs[0]):
             return inputs  # it shares the variable's memory, and so shows later updates
         name = f"{self.callers[-1]}/{node.name}" if self.callers else node.name
-        build = LOWERINGS[node.op].bind(NodeContext(name, node, self))
+        build = node.build if isinstance(node, BuiltNode) else LOWERINGS[node.op].bind(NodeContext(name, node, self))
         if node.definition is None:
             return build(*map(_dereferenced, inputs))
         inputs = _checked_inputs(node, inputs)

@@ -55,14 +55,14 @@ class Recording:
             np.testing.assert_allclose(got.astype(wide), want.astype(wide), rtol, atol, err_msg=name)
 
 
-def _encode(item):
+def encode(item):
     if isinstance(item, bytes):
         return {"bytes": base64.b16encode(item).decode()}
     data = item.ravel().tolist() if item.dtype == object else item.tobytes()
     return {"dtype": dtypes.name_of(item.dtype), "shape": item.shape, "data": data}
 
 
-def _decode(item):
+def decode(item):
     if item.keys() == {"bytes"}:
         return base64.b16decode(item["bytes"])
     if item.keys() != {"dtype", "shape", "data"}:
@@ -73,14 +73,14 @@ def _decode(item):
 
 
 def write(family, recordings):
-    text = json.dumps([asdict(recording) for recording in recordings], default=_encode)
+    text = json.dumps([asdict(recording) for recording in recordings], default=encode)
     (FOLDER / f"{family}.json.xz").write_bytes(lzma.compress(text.encode()))
 
 
 @functools.cache
 def read(family):
     text = lzma.decompress((FOLDER / f"{family}.json.xz").read_bytes())
-    return [Recording(**fields) for fields in json.loads(text, object_hook=_decode)]
+    return [Recording(**fields) for fields in json.loads(text, object_hook=decode)]
 
 
 def everything():
