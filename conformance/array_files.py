@@ -4,7 +4,8 @@ import os
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -19,13 +20,19 @@ _DAMAGE_IN_ARCHIVE = (zipfile.BadZipFile, zlib.error, tokenize.TokenError)
 
 def read_arrays(path: str | os.PathLike[str]) -> Array | dict[str, Array]:
     """The array of a .npy file, or the arrays of a .npz file by name, whatever the file is called."""
+    with reading(path), open(path, "rb") as file:
+        if not is_array_file(file.read(6)):
+            raise FormatError(f"{path} is not a .npy or .npz file")
+        file.seek(0)
+        loaded = np.load(file, allow_pickle=False)
+        return loaded if isinstance(loaded, np.ndarray) else {key: np.asarray(loaded[key]) for key in loaded}
+
+
+@contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Whatever NumPy or zipfile raises for a missing or damaged file becomes a FormatError."""
     try:
-        with open(path, "rb") as file:
-            if not is_array_file(file.read(6)):
-                raise FormatError(f"{path} is not a .npy or .npz file")
-            file.seek(0)
-            loaded = np.load(file, allow_pickle=False)
-            return loaded if isinstance(loaded, np.ndarray) else {key: np.asarray(loaded[key]) for key in loaded}
+        yield
     except OSError as error:
         raise FormatError(f"cannot read {path}: {error.strerror or error}") from None
     except (*_DAMAGE, *_DAMAGE_IN_ARCHIVE) as error:

@@ -67,7 +67,7 @@ class Session:
 
     def run(self, fetches: Sequence[str], feeds: Mapping[str, Array]) -> list[Array]:
         """A feed for which the model has no input is not needed, and is left out."""
-        given = {name: _to_runtime(array) for name, array in feeds.items() if name in self.inputs}
+        given = {name: to_runtime(array) for name, array in feeds.items() if name in self.inputs}
         distinct = list(dict.fromkeys(fetches))
         try:
             if any(self._types[name] == "tensor(bfloat16)" for name in distinct):
@@ -76,7 +76,7 @@ class Session:
                 results = self._session.run(distinct, given, self._options)
         except Exception as error:
             raise InputError(str(error).strip()[:500]) from None
-        found = {name: _from_runtime(result, name) for name, result in zip(distinct, results, strict=True)}
+        found = {name: from_runtime(result, name) for name, result in zip(distinct, results, strict=True)}
         return [found[name] for name in fetches]
 
     def _run_with_values(self, fetches: Sequence[str], feeds: Mapping[str, Any]) -> list[Array]:
@@ -95,7 +95,7 @@ class Session:
         return results
 
 
-def _to_runtime(array: Array) -> Any:
+def to_runtime(array: Array) -> Any:
     if dtypes.is_bfloat16(array.dtype):
         bits = np.array(array, order="C").view(np.uint16)
         return _runtime().OrtValue.ortvalue_from_numpy_with_onnx_type(bits, _BFLOAT16)
@@ -107,7 +107,7 @@ def _to_runtime(array: Array) -> Any:
         raise EngineError("takes only strings that are UTF-8") from None
 
 
-def _from_runtime(result: Any, name: str) -> Array:
+def from_runtime(result: Any, name: str) -> Array:
     if not isinstance(result, np.ndarray):
         raise EngineError(f"gives a sequence or a map for {name}, not a tensor")
     return to_array(result, dtypes.STRING, name) if result.dtype == object else result

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tfthaw.conformance.engines.base import Engine, EngineError
 from tfthaw.conformance.engines.tensorflow_process import TensorFlowProcess
@@ -11,7 +12,21 @@ from tfthaw.conformance.model_files import graph_file, is_text, kind_of, variabl
 from tfthaw.conformance.subject import Subject
 from tfthaw.conformance.trials import Feeds
 from tfthaw.errors import Error
+from tfthaw.importer.source import SourceModel
 from tfthaw.kernels.dtypes import Array
+
+
+def load_request(source: SourceModel, scratch: Path) -> dict[str, Any]:
+    """What the child needs to read a model's files."""
+    return {
+        "format": kind_of(source),
+        "file": str(graph_file(source, scratch)),
+        "is_text": is_text(source),
+        "tags": source.tags,
+        "checkpoint": source.checkpoint and str(source.checkpoint.prefix),
+        "start_ops": source.init_ops,
+        "assets": {str(tensor): str(path) for tensor, path in source.assets.items()},
+    }
 
 
 class TensorFlowEngine(Engine):
@@ -26,19 +41,9 @@ class TensorFlowEngine(Engine):
         self.name = f"TensorFlow {self._process.version}"
 
     def _load(self) -> None:
-        source = self._subject.source
         try:
-            self._process.ask(
-                "load",
-                timeout=self._timeout,
-                format=kind_of(source),
-                file=str(graph_file(source, Path(self._scratch.name))),
-                is_text=is_text(source),
-                tags=source.tags,
-                checkpoint=source.checkpoint and str(source.checkpoint.prefix),
-                start_ops=source.init_ops,
-                assets={str(tensor): str(path) for tensor, path in source.assets.items()},
-            )
+            request = load_request(self._subject.source, Path(self._scratch.name))
+            self._process.ask("load", timeout=self._timeout, **request)
         except Error as error:
             self._refusal = f"cannot load the model: {error}"
             if frozen := list(self._subject.graph.translator.frozen_variables):
