@@ -2,6 +2,7 @@
 
 from tfthaw.executor.binding import Weights
 from tfthaw.executor.loops import hoist_from_loops
+from tfthaw.executor.segment_sums import expand_segment_sums
 from tfthaw.executor.transposed import expand_transposed_convolutions
 from tfthaw.graph.ir import Graph
 from tfthaw.graph.passes.dense_lists import densify_lists
@@ -15,4 +16,5 @@ def optimise(graph: Graph) -> Graph:
 
 def optimise_for_shapes(graph: Graph, weights: Weights) -> Graph:
     """The few passes that need sizes. Each leaves at once a graph that has nothing for it."""
-    return expand_transposed_convolutions(densify_lists(graph, static_writes=True), weights)
+    graph = expand_segment_sums(densify_lists(graph, static_writes=True))
+    return expand_transposed_convolutions(graph, weights)

@@ -17,7 +17,7 @@ STRETCH = replace(DEFERRED, name="stretch")
 # These are so much faster when compiled that planning always pays.
 HEAVY_OPS = frozenset({"conv", "conv_input_gradient", "pool"})
 # With the ops that have binders, those whose shapes follow from the shapes and the sizes that they are given.
-_PREDICTABLE_OPS = HEAVY_OPS | RESHAPING_OPS | {"shape", "ensure_shape", "window", "range", "assert"}
+_PREDICTABLE_OPS = HEAVY_OPS | RESHAPING_OPS | {"shape", "ensure_shape", "window", "range", "assert", "segment_reduce"}
 SHORTEST_STRETCH = 3
 
 

@@ -43,8 +43,8 @@ def _chain(root: Node, around: Surroundings) -> list[Node]:
     return members[::-1]
 
 
-@binds(*ELEMENTWISE_OPS)
-def chain(node: Node, around: Surroundings) -> Bound | None:
+def as_program(node: Node, around: Surroundings) -> tuple[Program, list[Value], list[Node]] | None:
+    """The longest chain that ends in a node: its program, the program's inputs, and the nodes that it stands for."""
     if _function(node) is None:
         return None
     members = _chain(node, around)
@@ -53,6 +53,12 @@ def chain(node: Node, around: Surroundings) -> Bound | None:
     numbers = {value: k for k, value in enumerate([*leaves, *made])}
     steps = tuple(Step(_function(each) or "", tuple(numbers[value] for value in each.inputs)) for each in members)
     dtypes = tuple(value.dtype for value in leaves)
-    program = around.weights.derive((dtypes, steps), lambda: Program(dtypes, steps, [len(numbers) - 1]))
-    sources, views = zip(*(view_of(value, around) for value in leaves), strict=True)
-    return Bound(Elementwise(program, node.outputs[0].static_shape, views), sources)
+    return around.weights.derive((dtypes, steps), lambda: Program(dtypes, steps, [len(numbers) - 1])), leaves, members
+
+
+@binds(*ELEMENTWISE_OPS)
+def chain(node: Node, around: Surroundings) -> Bound | None:
+    if found := as_program(node, around):
+        sources, views = zip(*(view_of(value, around) for value in found[1]), strict=True)
+        return Bound(Elementwise(found[0], node.outputs[0].static_shape, views), sources)
+    return None

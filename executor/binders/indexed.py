@@ -1,17 +1,20 @@
-"""Gathers, and scatters with the gather and the scaling that make their updates."""
+"""Gathers, and scatters with the gathers and the arithmetic that make their updates."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
+from tfthaw.executor.binders.elementwise import as_program
+from tfthaw.executor.binders.products import match_product
 from tfthaw.executor.binders.views import view_of
 from tfthaw.executor.binding import Bound, Surroundings, binds
 from tfthaw.graph import ops
 from tfthaw.graph.ir import Node, Value
-from tfthaw.graph.matching import RESHAPING_OPS, either_way, made_by, uniform
+from tfthaw.graph.matching import ELEMENTWISE_OPS, RESHAPING_OPS, either_way, uniform
 from tfthaw.kernels.cpu.gather import bind_gather, bind_gather_nd
-from tfthaw.kernels.cpu.scatter import Source, bind_scatter
+from tfthaw.kernels.cpu.scatter import Ingredient, Source, bind_scatter
+from tfthaw.kernels.dtypes import FLOAT32
 
 
 def _element(value: Value, around: Surroundings) -> Value | None:
@@ -28,14 +31,45 @@ def _unreshaped(value: Value, around: Surroundings) -> Value:
     return value
 
 
-def _gathered(updates: Value, count: int, around: Surroundings) -> tuple[Source, list[Value]] | None:
-    updates = _unreshaped(updates, around)
-    node = made_by(updates, "gather") if around.is_sole_use(updates) else None
-    if node is None or node.attrs["axis"] or node.inputs[1].size != count:
+def _picked(rows: Value, count: int, around: Surroundings) -> tuple[Ingredient, list[Value]] | None:
+    """The table and the indices, if the rows are gathered."""
+    node = around.producer(_unreshaped(rows, around))
+    if node is None or node.op.name != "gather" or node.attrs["axis"] or node.inputs[1].size != count:
         return None
-    table, rows = node.inputs
-    source = Source("gathered", table_rows=table.static_shape[0], index_dtype=rows.dtype, gather_node=node.origin)
-    return source, [table, rows]
+    table, picks = node.inputs
+    return Ingredient(math.prod(table.static_shape[1:]), True, table.static_shape[0], picks.dtype, node.origin), [
+        table,
+        picks,
+    ]
+
+
+def _gathered(updates: Value, count: int, around: Surroundings) -> tuple[Source, list[Value]] | None:
+    """Also where the rows have other users: reading the table again costs no more than reading them."""
+    picked = _picked(updates, count, around)
+    return (Source("gathered", ingredients=(picked[0],)), picked[1]) if picked else None
+
+
+def _ingredient(leaf: Value, updates: Value, count: int, around: Surroundings) -> tuple[Ingredient, list[Value]] | None:
+    shape, whole = (1,) * (updates.rank - leaf.rank) + leaf.static_shape, updates.static_shape
+    split = next((axis for axis in range(len(whole) + 1) if math.prod(whole[:axis]) == count), None)
+    if split is None or leaf.dtype != FLOAT32:
+        return None
+    varies, parts = shape[:split] == whole[:split], math.prod(shape[split:])
+    if not (varies or set(shape[:split]) == {1}) or not _leads(shape[split:], whole[split:]):
+        return None
+    return (_picked(leaf, count, around) if varies else None) or (Ingredient(parts, varies), [leaf])
+
+
+def _computed(updates: Value, count: int, around: Surroundings) -> tuple[Source, list[Value]] | None:
+    found = as_program(updates.node, around) if updates.node and around.is_sole_use(updates) else None
+    if found is None or updates.dtype != FLOAT32 or match_product(updates, around):
+        return None
+    program, leaves, members = found
+    ingredients = [each for leaf in leaves if (each := _ingredient(leaf, updates, count, around))]
+    if len(ingredients) < len(leaves) or any(node.outputs[0].dtype.itemsize > 4 for node in members):
+        return None
+    source = Source("computed", ingredients=tuple(each for each, _ in ingredients), program=program)
+    return source, [operand for _, operands in ingredients for operand in operands]
 
 
 def _sources(updates: Value, count: int, around: Surroundings) -> Iterator[tuple[Source, list[Value]]]:
@@ -44,20 +78,22 @@ def _sources(updates: Value, count: int, around: Surroundings) -> Iterator[tuple
         yield Source("scalar"), [element]
     product = _unreshaped(updates, around)
     for rows, factors in either_way(product, "mul") if around.is_sole_use(product) else ():
-        if rows.shape == product.shape and factors.size == count and _is_column(factors, product):
+        column = (1,) * (product.rank - factors.rank) + factors.static_shape
+        if rows.shape == product.shape and factors.size == count and _leads(column, product.static_shape):
             source, operands = _gathered(rows, count, around) or (Source(), [rows])
-            yield replace(source, scaled=True), [*operands, factors]
-    if gathered := _gathered(updates, count, around):
-        yield gathered
+            chained = (v.node and v.node.op.name in ELEMENTWISE_OPS and v.size == product.size for v in (rows, factors))
+            if not any(chained):  # which are better computed along with the product
+                yield replace(source, scaled=True), [*operands, factors]
+    if found := _gathered(updates, count, around) or _computed(product, count, around):
+        yield found
     if updates.rank:
         yield Source(), [updates]
 
 
-def _is_column(factors: Value, rows: Value) -> bool:
-    """Whether the factors vary along the leading axes of the rows, and along no others."""
-    shape = (1,) * (rows.rank - factors.rank) + factors.static_shape
+def _leads(shape: tuple[int, ...], whole: tuple[int, ...]) -> bool:
+    """Whether a shape has the first sizes of another, and ones after them."""
     varying = max((axis + 1 for axis, size in enumerate(shape) if size != 1), default=0)
-    return shape[:varying] == rows.static_shape[:varying]
+    return shape[:varying] == whole[:varying]
 
 
 @binds("scatter")

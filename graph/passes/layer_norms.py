@@ -45,6 +45,17 @@ def _centred(value: Value) -> _Rows | None:
     return rows if node and rows and rows.x is node.inputs[0] and rows.is_spread(node.inputs[1]) else None
 
 
+def _uncorrected(variance: Value, rows: _Rows) -> Value:
+    """tf.nn.moments takes off the squared mean of the centred rows, which is zero but for rounding."""
+    for difference, floor in either_way(before_reshapes(variance), "maximum"):
+        node = made_by(difference, "sub")
+        square = made_by(node.inputs[1], "square") if node and scalar(floor) == 0 else None
+        error = _mean_of(square.inputs[0]) if square else None
+        if node and error and error.axes == rows.axes and _centred(error.x) == rows:
+            return node.inputs[0]
+    return variance
+
+
 def _epsilon(value: Value, function: str, rows: _Rows) -> float | None:
     """If the value is function(variance + epsilon) of these rows, perhaps times the ones of FusedBatchNorm."""
     if not rows.is_spread(value):
@@ -53,7 +64,7 @@ def _epsilon(value: Value, function: str, rows: _Rows) -> float | None:
     value = next((a for a, b in either_way(value, "mul") if uniform(b) == 1 and a.shape == value.shape), value)
     node = made_by(value, function)
     for variance, epsilon in either_way(node.inputs[0], "add") if node else ():
-        squares = _mean_of(variance)
+        squares = _mean_of(_uncorrected(variance, rows))
         square = made_by(squares.x, "square") if squares and squares.axes == rows.axes else None
         if square and _centred(square.inputs[0]) == rows and scalar(epsilon) is not None:
             return scalar(epsilon)

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -11,6 +11,8 @@ import numpy as np
 from tfthaw.errors import InputError, ShapeError
 from tfthaw.kernels.cpu.kernel import Kernel
 from tfthaw.kernels.cpu.operands import INDEX_DTYPES, plain, plain_indices
+from tfthaw.kernels.cpu.programs import Program
+from tfthaw.kernels.cpu.simd.recipe import RowRecipe, fits
 from tfthaw.kernels.cpu.simd.scatter import ScatterKernel, try_scatter
 from tfthaw.kernels.dtypes import BOOL, INT64, STRING, Array, DType, is_complex, is_float, is_integer, name_of
 from tfthaw.kernels.indexing import (
@@ -26,27 +28,41 @@ from tfthaw.kernels.indexing import (
 
 Function: TypeAlias = Callable[[Any, Any], Any]
 
-LAYOUTS = ("full", "scalar", "row", "gathered")
+LAYOUTS = ("full", "scalar", "row", "gathered", "computed")
 _STRING_COMBINERS: dict[str, Function] = {"add": operator.add, "replace": lambda stored, update: update}
 
 
 @dataclass(frozen=True)
+class Ingredient:
+    """An operand from which updates are made: `parts` numbers for each update or, unless it `varies`, for all.
+
+    With `table_rows` it is a table, and the next operand holds the indices, of `index_dtype`, that pick its rows.
+    """
+
+    parts: int = 0
+    varies: bool = True
+    table_rows: int = 0
+    index_dtype: DType = INT64
+    gather_node: tuple[str | None, str | None] = (None, None)  # the name and op to blame for a bad pick
+
+
+@dataclass(frozen=True)
 class Source:
-    """What the updates operand of a bound scatter holds.
+    """What stands in the place of the updates among the operands of a bound scatter.
 
     - "full": one row for each index.
     - "scalar": one element, for every position.
     - "row": one row, for every index.
-    - "gathered": a table of `table_rows` rows. A further operand of `index_dtype` picks one for each index.
+    - "gathered": the table and the picks of its one ingredient.
+    - "computed": the ingredients, which are the inputs of an elementwise program.
 
     If `scaled`, a last input holds one factor for each index, by which its row is multiplied before it is added.
     """
 
-    layout: Literal["full", "scalar", "row", "gathered"] = "full"
+    layout: Literal["full", "scalar", "row", "gathered", "computed"] = "full"
     scaled: bool = False
-    table_rows: int = 0
-    index_dtype: DType = INT64
-    gather_node: tuple[str | None, str | None] = (None, None)  # the name and op to blame for a bad pick
+    ingredients: tuple[Ingredient, ...] = (Ingredient(),)
+    program: Program | None = None
 
 
 def scatter(
@@ -69,7 +85,7 @@ def scatter(
     check_choice("out_of_range", out_of_range, OUT_OF_RANGE)
     check_scatter_shapes(target.shape, indices.shape, updates.shape, axis=axis, vectors=vectors)
     _check_operands(target, indices, updates, out)
-    combiner = _ufunc_name(combiner, target.dtype) or combiner
+    combiner = ufunc_name(combiner, target.dtype) or combiner
     if not callable(combiner):
         check_combiner(combiner, target.dtype.newbyteorder("="))
     name = "" if callable(combiner) else combiner
@@ -116,11 +132,12 @@ def bind_scatter(
     `out` starts as a copy of the target, or with start="fill" is filled with the target operand, one element.
     """
     check_scatter_shapes(target_shape, indices_shape, (), axis=axis, vectors=vectors)
-    if callable(combiner) or index_dtype not in INDEX_DTYPES or source.index_dtype not in INDEX_DTYPES:
+    index_dtypes = [index_dtype, *(each.index_dtype for each in source.ingredients)]
+    if callable(combiner) or any(each not in INDEX_DTYPES for each in index_dtypes):
         return None
     check_combiner(combiner, dtype)
     axis %= len(target_shape)
-    gathers = source.layout == "gathered"
+    gathers = source.layout in ("gathered", "computed")
     if (
         (source.scaled and combiner != "add")
         or ((source.scaled or gathers) and math.prod(target_shape[:axis]) != 1)
@@ -130,12 +147,12 @@ def bind_scatter(
         return None
     depth, batch = (indices_shape[-1], indices_shape[:-1]) if vectors else (1, indices_shape)
 
+    width = math.prod(target_shape[axis + depth :])
+    if source.program and not fits(source.program, width):
+        return None
+
     def explain(target: Array, indices: Array, updates: Array, *rest: Array) -> None:
-        if gathers:
-            try:
-                check_indices(rest[0], source.table_rows)
-            except InputError as error:
-                raise error.at(*source.gather_node) from None
+        _check_picks(source.ingredients, (updates, *rest))
         check_scatter_values(
             target_shape,
             indices.reshape(indices_shape),
@@ -157,12 +174,23 @@ def bind_scatter(
         out_of_range=out_of_range,
         fills=start == "fill",
         layout=LAYOUTS.index(source.layout),
-        table_rows=source.table_rows,
-        gathers_int64=source.index_dtype == INT64,
+        table_rows=source.ingredients[0].table_rows,
+        gathers_int64=source.ingredients[0].index_dtype == INT64,
         scaled=source.scaled,
         explain=explain,
+        recipe=RowRecipe(source.program, width, source.ingredients) if source.program else None,
     )
     return kernel if kernel.is_native else None
+
+
+def _check_picks(ingredients: Sequence[Ingredient], operands: Sequence[Array]) -> None:
+    remaining = iter(operands)
+    for each, _ in zip(ingredients, remaining, strict=False):
+        try:
+            if each.table_rows:
+                check_indices(next(remaining), each.table_rows)
+        except InputError as error:
+            raise error.at(*each.gather_node) from None
 
 
 def _check_operands(target: Array, indices: Array, updates: Array, out: Array | None) -> None:
@@ -193,7 +221,7 @@ def _overlaps_itself(array: Array) -> bool:
     return False
 
 
-def _ufunc_name(combiner: str | Function, dtype: DType) -> str | None:
+def ufunc_name(combiner: str | Function, dtype: DType) -> str | None:
     """The named combiner that does just what a NumPy ufunc does on this dtype."""
     if not isinstance(combiner, np.ufunc) or dtype == STRING:
         return None

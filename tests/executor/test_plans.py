@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import tfthaw
-from tests.graphs import CASES
+from tests import graphs
+from tests.graphs import CASES, FLOAT, INT, const, node, placeholder
 from tests.ops import recordings
 from tfthaw.executor.binders import products
 
@@ -62,3 +63,31 @@ def test_a_new_batch_size_packs_nothing_again(monkeypatch):
     first = model(image=image)["scores"]
     monkeypatch.delattr(products, "PackedWeights")
     np.testing.assert_allclose(model(image=image[:1])["scores"], first[:1], 1e-5)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 5])
+@pytest.mark.parametrize(
+    ("nodes", "edges", "width"), [(3, 50_000, 1), (5000, 40_000, 7), (900, 9000, 48), (4, 500, 1000)]
+)
+def test_computed_updates_equal_numpys_and_are_never_stored(nodes, edges, width, threads):
+    rng = np.random.default_rng(width)
+    x, gains = rng.standard_normal((nodes, width), "float32"), rng.standard_normal((edges, 1), "float32")
+    senders, receivers = rng.integers(0, nodes, (2, edges), "int32")
+    model = graphs.model(
+        placeholder("x"),
+        placeholder("gains"),
+        placeholder("senders", dtype=INT),
+        placeholder("receivers", dtype=INT),
+        const("count", nodes, INT),
+        node("from", "Gather", "x", "senders", Tparams=FLOAT),
+        node("to", "Gather", "x", "receivers", Tparams=FLOAT),
+        node("difference", "Sub", "from", "to"),
+        node("messages", "Mul", "difference", "gains"),
+        node("y", "UnsortedSegmentSum", "messages", "receivers", "count"),
+        threads=threads,
+    )
+    feeds = {"x": x, "gains": gains, "senders": senders, "receivers": receivers}
+    expected = np.zeros_like(x)
+    np.add.at(expected, receivers, (x[senders] - x[receivers]) * gains)
+    np.testing.assert_array_equal(model.run("y", feeds), expected)
+    assert plan_for(model, ["y"], feeds).arena_size == 0

@@ -10,7 +10,7 @@ cimport numpy as cnp
 
 from tfthaw.kernels.cpu.kernel cimport NO_MEMORY, OK, Status
 from tfthaw.kernels.cpu.pool cimport scratch
-from tfthaw.kernels.cpu.simd.loops cimport DIV, EXP, Function, Type, apply, apply_unary
+from tfthaw.kernels.cpu.simd.loops cimport DIV, EXP, Instruction, execute
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, ceil_div, round_up
 from tfthaw.kernels.cpu.simd.strided cimport Axis, copy_matrix, locate
 from tfthaw.kernels.cpu.simd.vector cimport LANES
@@ -24,11 +24,6 @@ cdef enum:
     OPERAND_CYCLES = 3
     ARITHMETIC_CYCLES = 2
     TRANSCENDENTAL_CYCLES = 16
-
-cdef struct Instruction:
-    int function, type, result
-    int arguments[3]
-    float parameters[2]
 
 cdef enum Access:
     CONTIGUOUS  # used where it lies
@@ -140,15 +135,3 @@ cdef class Elementwise(RangeKernel):
             for i in range(self.instruction_count):
                 execute(self.instructions + i, registers, count)
         return OK
-
-
-cdef inline void execute(const Instruction* step, char** registers, Py_ssize_t count) noexcept nogil:
-    cdef char* out = registers[step.result]
-    cdef const char* a = registers[step.arguments[0]]
-    if step.function < DIV:
-        apply_unary(<Function>step.function, <float*>out, <const float*>a, step.parameters, count)
-    else:
-        apply(
-            <Function>step.function, <Type>step.type, out,
-            a, registers[step.arguments[1]], registers[step.arguments[2]], count,
-        )

@@ -23,3 +23,21 @@ cdef void apply_unary(
 cdef void apply(
     Function function, Type type, char* out, const char* a, const char* b, const char* c, Py_ssize_t count
 ) noexcept nogil
+
+# One step of a program, on registers that each hold `count` elements.
+cdef struct Instruction:
+    int function, type, result
+    int arguments[3]
+    float parameters[2]
+
+
+cdef inline void execute(const Instruction* step, char** registers, Py_ssize_t count) noexcept nogil:
+    cdef char* out = registers[step.result]
+    cdef const char* a = registers[step.arguments[0]]
+    if step.function < DIV:
+        apply_unary(<Function>step.function, <float*>out, <const float*>a, step.parameters, count)
+    else:
+        apply(
+            <Function>step.function, <Type>step.type, out,
+            a, registers[step.arguments[1]], registers[step.arguments[2]], count,
+        )

@@ -1,6 +1,7 @@
 from collections.abc import Callable
 
 from tfthaw.kernels.cpu.kernel import Kernel
+from tfthaw.kernels.cpu.simd.recipe import RowRecipe
 from tfthaw.kernels.dtypes import Array, DType
 
 def try_scatter(
@@ -33,4 +34,5 @@ class ScatterKernel(Kernel):
         gathers_int64: bool,
         scaled: bool,
         explain: Callable[..., None],
+        recipe: RowRecipe | None,
     ) -> None: ...

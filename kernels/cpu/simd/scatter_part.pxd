@@ -1,5 +1,6 @@
 from tfthaw.kernels.cpu.simd.combine cimport Loop
 from tfthaw.kernels.cpu.simd.index_blocks cimport Indices
+from tfthaw.kernels.cpu.simd.recipe cimport Recipe
 
 cdef enum Policy:  # in the order of indexing.OUT_OF_RANGE
     ERROR
@@ -11,6 +12,7 @@ cdef enum Layout:  # of the updates, in the order of scatter.LAYOUTS
     SCALAR
     ROW
     GATHERED
+    COMPUTED
 
 # One scatter, with the target seen as [planes, rows, row_bytes] and full updates as [planes, indices, row_bytes].
 cdef struct Job:
@@ -24,6 +26,8 @@ cdef struct Job:
     bint fills  # `start` is one element, not an array
     Indices indices
     Indices gather_indices  # GATHERED only
+    const Recipe* recipe  # COMPUTED only, as are the operands that it numbers
+    char** operands
     char* start
     char* updates
     char* scales

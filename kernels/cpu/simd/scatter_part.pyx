@@ -4,7 +4,10 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcmp, memcpy, memset
 
 from tfthaw.kernels.cpu.simd.combine cimport SCALED_ADD, Batch
-from tfthaw.kernels.cpu.simd.index_blocks cimport BLOCK, CACHE_LINE, CACHED_BYTES, prefetch_distance, row_numbers
+from tfthaw.kernels.cpu.simd.index_blocks cimport (
+    BLOCK, CACHE_LINE, CACHED_BYTES, prefetch_distance, prefetch_row, row_numbers,
+)
+from tfthaw.kernels.cpu.simd.recipe cimport Bench, make_rows, set_up
 
 cdef enum:
     PATTERN_BYTES = 4096  # a scalar is repeated to this length, and used as a row
@@ -29,7 +32,7 @@ cdef bint checks_as_it_goes(Job* job) noexcept nogil:
         job.row_bytes == job.loop.number_bytes
         and job.indices.rows * job.row_bytes <= CACHED_BYTES
         and (job.planes == 1 or job.indices.count > BLOCK // 2)
-        and job.layout != GATHERED
+        and job.layout not in (GATHERED, COMPUTED)
         and job.loop.combiner != SCALED_ADD
     )
 
@@ -133,6 +136,26 @@ cdef bint apply_blocks(Job* job, Part* part, Batch* batch) noexcept nogil:
     return True
 
 
+cdef void apply_computed(Job* job, Part* part, Batch* batch, Py_ssize_t column) noexcept nogil:
+    """Computes the part's own updates, a few at a time, so that they never leave the first-level cache."""
+    cdef Lists lists
+    cdef Bench bench
+    cdef Batch few = batch[0]
+    cdef Py_ssize_t start, done, j
+    few.sources, few.update_stride, few.distance, few.has_long_runs = counting, job.row_bytes, 0, False
+    set_up(job.recipe, job.operands, &bench)
+    for start from part.positions.start <= start < part.positions.stop by BLOCK:
+        list_block(job, part, start, batch, &lists)
+        for done from 0 <= done < batch.count by job.recipe.rows_at_once:
+            few.rows, few.count = batch.rows + done, min(job.recipe.rows_at_once, batch.count - done)
+            for j in range(few.count if batch.prefetch_target else 0):
+                prefetch_row(few.target + few.rows[j] * few.target_stride, few.row_bytes)
+            few.updates = column + make_rows(
+                job.recipe, job.operands, &bench, start, batch.positions + done, few.count, batch.count - done
+            )
+            job.loop.run(&few)
+
+
 cdef void apply_short_planes(Job* job, Part* part, Batch* batch) noexcept nogil:
     """With few indices, one list covers a group of planes and serves every group."""
     cdef Lists lists
@@ -184,7 +207,9 @@ cdef bint apply_part(Job* job, Part* part, char* table) noexcept nogil:
         batch.updates = <char*>pattern if job.layout == SCALAR else job.updates + column
         batch.row_bytes = min(step, part.columns.stop - column)
         choose_prefetch(job, &batch)
-        if job.planes > 1 and job.indices.count <= BLOCK // 2:
+        if job.layout == COMPUTED:
+            apply_computed(job, part, &batch, column)
+        elif job.planes > 1 and job.indices.count <= BLOCK // 2:
             apply_short_planes(job, part, &batch)
         elif not apply_blocks(job, part, &batch):
             return False

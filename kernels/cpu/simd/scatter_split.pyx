@@ -17,7 +17,9 @@ from tfthaw.kernels.cpu.simd.index_blocks cimport (
     row_numbers,
     survey,
 )
+from tfthaw.kernels.cpu.simd.recipe cimport picks_are_valid
 from tfthaw.kernels.cpu.simd.scatter_part cimport (
+    COMPUTED,
     DROP_NEGATIVE,
     ERROR,
     FULL,
@@ -313,6 +315,8 @@ cdef Status run_job(Job* job) noexcept nogil:
     if split.findings & refused_findings(job):
         return BAD_VALUE
     if job.layout == GATHERED and survey(&job.gather_indices, split.threads) & (NEGATIVE | TOO_LARGE):
+        return BAD_VALUE
+    if job.layout == COMPUTED and not picks_are_valid(job.recipe, job.operands, job.indices.count, split.threads):
         return BAD_VALUE
     if not target_bytes(job):
         return OK

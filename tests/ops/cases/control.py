@@ -1,5 +1,7 @@
 """Constants, variables, branches, loops and calls, in the styles of both TF1 and TF2."""
 
+from functools import partial
+
 import numpy as np
 import tensorflow.compat.v1 as tf
 from tensorflow.python.framework import function
@@ -257,7 +259,7 @@ CASES += [
     graph("Defun", lambda x: function.Defun(tf.float32, func_name="twice")(lambda y: y + y)(x), data(2)),
     graph(
         "stateful-case",
-        lambda i: tf.switch_case(i, [lambda v=variable(1, True): v.assign_add(2), lambda: i]),
+        lambda i: tf.switch_case(i, [partial(variable(1, True).assign_add, 2), lambda: i]),
         0,
         runs=2,
     ),

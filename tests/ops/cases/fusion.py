@@ -95,6 +95,25 @@ def messages(x, senders, receivers, weights):
     )
 
 
+def computed_messages(x, senders, receivers, edges, attention):
+    heads = tf.reshape(x, [-1, 2, 2])
+    return (
+        tf.unsorted_segment_max(tf.nn.relu(tf.gather(x, senders) - tf.gather(x, receivers)), receivers, 6),
+        tf.unsorted_segment_sum(tf.tanh(tf.gather(x, senders) * edges + GAIN[:4]) * attention[:, :1], receivers, 6),
+        tf.unsorted_segment_sum(tf.gather(heads, senders) * attention[:, :, None], receivers, 6),
+        tf.unsorted_segment_sum(tf.gather(heads, senders) * attention[:, None, :], receivers, 6),
+    )
+
+
+def bags(ids, segments):
+    table = tf.tile(MATRIX, [1, 40])
+    means, sums = (
+        tf.sparse.segment_mean(table, ids, segments),
+        tf.sparse.segment_sum(-table, ids, segments, num_segments=7),
+    )
+    return means[:, :9], sums[:, :9]
+
+
 def views(x):
     first, second = tf.split(tf.transpose(x, [0, 2, 1]), 2, 1)
     mirrored = tf.pad(first[:, ::-1], [[0, 0], [1, 2], [2, 0]], "REFLECT")
@@ -125,6 +144,10 @@ CASES += [
     *case("rnn", rnn, data(5, 2, 6)),
     *case("messages", messages, data(6, 4), [5, 0, 0, 3], [1, 1, 4, 0], data(4)),
     graph("messages", messages, data(6, 4), [6, 0, 0, 3], [1, 1, 4, 0], data(4)).failing(),
+    *case("computed", computed_messages, data(6, 4), data.indices(6, 9), data.indices(5, 9), data(9, 4), data(9, 2)),
+    graph("computed", computed_messages, data(6, 4), [1], [-1], data(1, 4), data(1, 2)).failing(),
+    *case("bags", bags, data.indices(6, 100), np.sort(data.indices(3, 100)) * 2),
+    graph("bags", bags, data.indices(6, 100), data.indices(3, 100)).failing(),
     *case("views", views, data(2, 4, 6)),
     *case("ones-that-broadcast", lambda x: x * np.ones([3, 4], "float32"), data(1, 4)),
 ]
