@@ -1,8 +1,7 @@
 """A loaded model: its graph, its state, and the programs that have been made to run it."""
 
 import os
-import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, overload
@@ -16,6 +15,7 @@ from tfthaw.executor.request import Request
 from tfthaw.executor.resources import Resources
 from tfthaw.executor.startup import start_up
 from tfthaw.executor.variable import Variable
+from tfthaw.graph.construction import constructing
 from tfthaw.graph.ir import Value
 from tfthaw.graph.types import Resource
 from tfthaw.importer import editing
@@ -24,6 +24,8 @@ from tfthaw.importer.formats import read_model
 from tfthaw.importer.model_graph import ModelGraph, TensorInfo
 from tfthaw.importer.source import SourceModel
 from tfthaw.kernels.dtypes import Array
+from tfthaw.kernels.indexing import check_choice
+from tfthaw.kernels.locks import new_lock
 
 if TYPE_CHECKING:
     from tfthaw.exporter import Export
@@ -42,18 +44,25 @@ class Model:
         signature: str | None = None,
         seed: int | None = None,
         optimise: bool = True,
+        deterministic: bool = True,
     ) -> None:
-        if device != "cpu":
-            raise InputError(f"the device must be 'cpu', not {device!r}")
+        check_choice("the device", device, ("cpu", "cuda"))
         if threads is not None and (not isinstance(threads, int) or threads < 1):
             raise InputError(f"threads must be a positive integer or None, not {threads!r}")
+        self.resources, gpu = Resources(), None
+        self._program_type: type[Program] = Program
+        self._convert: Callable[[Request, Iterable[Any]], list[Any]] = Request.convert
+        if device == "cuda":
+            from tfthaw.executor.cuda import program as cuda
+
+            self.resources, gpu = cuda.DeviceResources(), cuda.runtime.current_device()
+            self._program_type, self._convert = cuda.DeviceProgram, partial(cuda.convert_feeds, gpu)
         self.graph = ModelGraph(source, signature, seed)
-        self.resources = Resources()
-        self._arguments = source, device, threads, signature, seed, optimise
-        self._setting = Setting(self.resources, threads, optimise)
+        self._arguments = source, device, threads, signature, seed, optimise, deterministic
+        self._setting = Setting(self.resources, threads, optimise, gpu=gpu, deterministic=deterministic)
         self._requests: BoundedCache[tuple[Any, ...], Request] = BoundedCache(REQUESTS_KEPT)
         # Runs that change state take turns, so that a read, a computation and an assignment lose no update either.
-        self._writing = threading.Lock()
+        self._writing = new_lock()
         start_up(self.graph.translator, Setting(self.resources, threads, compiled=False))
         self._loaded = self.resources.snapshot()
 
@@ -108,7 +117,7 @@ class Model:
         return self._serve(request, feeds, timeout)
 
     def _serve(self, request: Request, feeds: Mapping[str, Any], timeout: float | None) -> list[Any]:
-        arrays = request.convert(feeds.values())
+        arrays = self._convert(request, feeds.values())
         shapes = tuple([array.shape for array in arrays])
         program = request.program(shapes)
         if program.writes:
@@ -123,7 +132,7 @@ class Model:
     def request(self, fetches: Sequence[str] | None, feeds: Sequence[str]) -> Request:
         graph = self.graph
         wanted = list(graph.signature.outputs.values()) if fetches is None else list(map(graph.fetch_name, fetches))
-        prepare = partial(Program, setting=self._setting)
+        prepare = partial(self._program_type, setting=self._setting)
         return Request(graph.translator, wanted, [graph.feed_name(name) for name in feeds], prepare)
 
     def gradients(
@@ -134,7 +143,7 @@ class Model:
         key = ((as_names(ys), as_names(xs)), *feeds)
         request = self._requests.get(key)
         if request is None:
-            prepare = partial(Program, setting=self._setting)
+            prepare = partial(self._program_type, setting=self._setting)
             request = self._requests.keep(key, gradient_request(self.graph, *key[0], list(feeds), prepare))
         return self._serve(request, feeds, timeout)
 
@@ -205,11 +214,14 @@ def _names(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def build(outputs: Value | Sequence[Value] | Mapping[str, Value], inputs: Sequence[Value] = (), **settings: Any) -> Model:
+def build(
+    outputs: Value | Sequence[Value] | Mapping[str, Value], inputs: Sequence[Value] = (), **settings: Any
+) -> Model:
     """A model of symbolic tensors. `inputs` come first among its inputs; `settings` are those of `load`."""
     return Model(built_source(outputs, inputs), **settings)
 
 
+@constructing()
 def load(
     source: str | os.PathLike[str] | bytes,
     device: str = "cpu",
@@ -219,10 +231,11 @@ def load(
     *,
     seed: int | None = None,
     optimise: bool = True,
+    deterministic: bool = True,
 ) -> Model:
     """Load a GraphDef, SavedModel, MetaGraph or checkpoint, and restore and initialise what it says to.
 
     `threads` caps the cores of one run. `seed` makes random ops repeatable. Without `optimise`, each core op runs
-    by itself in NumPy, which is slower and serves as a check.
+    by itself in NumPy, which is slower and serves as a check. Without `deterministic`, a GPU may scatter with atomics.
     """
-    return Model(read_model(source, tags), device, threads, signature, seed, optimise)
+    return Model(read_model(source, tags), device, threads, signature, seed, optimise, deterministic)

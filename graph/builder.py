@@ -1,5 +1,7 @@
 """Makes nodes. Each is checked as it is made, and folded at once if its operands are constant."""
 
+import copy
+import copyreg
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,6 +14,7 @@ from tfthaw.errors import Error, LimitError, ShapeError
 from tfthaw.graph.ir import CoreOp, Effect, Graph, Node, Origin, Value
 from tfthaw.graph.types import TensorType, Type
 from tfthaw.kernels import dtypes, limits
+from tfthaw.kernels.conversion import to_array
 from tfthaw.kernels.dtypes import Array, DType
 
 CORE_OPS: dict[str, CoreOp] = {}
@@ -102,7 +105,11 @@ def constant(value: Any, dtype: DType | None = None) -> Value:
 
 
 def as_value(operand: Any, dtype: DType | None = None) -> Value:
-    return operand if isinstance(operand, Value) else constant(operand, dtype)
+    if isinstance(operand, Value):
+        return operand
+    if _current.get() is None:  # a user's operand, which may not fit the dtype, and may be written to later
+        operand = copy.copy(operand if dtype is None else to_array(operand, dtype, "an operand"))
+    return constant(operand, dtype)
 
 
 def add_node(
@@ -138,6 +145,10 @@ def infer(op: CoreOp, inputs: Sequence[Value], attrs: Mapping[str, Any]) -> Sequ
 
 
 def emit(op: CoreOp, inputs: Sequence[Value], attrs: Mapping[str, Any]) -> tuple[Value, ...]:
+    if op.effect is Effect.NONE and op.evaluate and not op.takes_objects:
+        for value in inputs:
+            if not isinstance(value.type, TensorType):
+                raise ShapeError(f"an operand must be a tensor, not a {value.type}")
     types = infer(op, inputs, attrs)
     if types and isinstance(types[0], Value):
         return tuple(types)
@@ -158,7 +169,7 @@ def _evaluate(op: CoreOp, arrays: Sequence[Array], attrs: Mapping[str, Any]) -> 
     try:
         with np.errstate(all="ignore"):
             results = op.evaluate(*arrays, **attrs)
-    except (Error, *KERNEL_FAULTS):
+    except (Error, MemoryError, *KERNEL_FAULTS):
         return None
     return results if op.multiple else (results,)
 
@@ -203,6 +214,13 @@ def define(name: str, rule: Callable[..., Any], evaluate: Callable[..., Any] | N
     assert name not in CORE_OPS, f"the core op {name} is defined twice"
     CORE_OPS[name] = CoreOp(name, rule, evaluate, **traits)
     return CORE_OPS[name]
+
+
+def _op_named(name: str) -> CoreOp:
+    return CORE_OPS[name]
+
+
+copyreg.pickle(CoreOp, lambda op: (_op_named, (op.name,)))
 
 
 def _emitter(rule: Callable[..., Any], evaluate: Callable[..., Any] | None, **traits: Any) -> Callable[..., Any]:

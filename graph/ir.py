@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +44,7 @@ class CoreOp:
     multiple: bool = False  # both functions return sequences
     sizes: tuple[int, ...] = ()  # the operands whose values decide the shape of the result
     moves: slice | None = None  # the operands whose elements it only rearranges, so that partly known ones stay so
+    takes_objects: bool = False  # an op with no effect takes only tensors, and no handle or list, without this
 
 
 class Value:
@@ -135,6 +136,12 @@ class Value:
     def __getitem__(self, key: Any) -> "Value":
         return _ops().subscript(self, key)
 
+    def __matmul__(self, other: Any) -> "Value":
+        return _ops().matmul(self, _ops().as_value(other, self.dtype))
+
+    def __rmatmul__(self, other: Any) -> "Value":
+        return _ops().matmul(_ops().as_value(other, self.dtype), self)
+
     def __neg__(self) -> "Value":
         return _ops().unary(self, function="neg")
 
@@ -182,6 +189,17 @@ class Node:
     regions: tuple["Graph", ...] = ()
     captures: tuple[Value, ...] = ()  # the values of enclosing graphs that the regions use
     after: tuple["Node", ...] = ()  # effect edges: the last write, and for a write the reads since then
+
+    def with_inputs(self, *inputs: Any) -> "Node":
+        """This node on other inputs, checked again. Its outputs are constants if it could be folded."""
+        from tfthaw.graph.rewriter import Rewriter  # which imports this module
+
+        if len(inputs) != len(self.inputs):
+            raise ShapeError(f"{self.op.name} takes {len(self.inputs)} inputs here, not {len(inputs)}")
+        operands = tuple(_ops().as_value(new, old.dtype) for new, old in zip(inputs, self.inputs, strict=True))
+        outputs = tuple(Rewriter().copy(self, operands))
+        made = outputs[0].node if outputs else None
+        return made if made and made.outputs == outputs else replace(self, inputs=operands, outputs=outputs)
 
     def __repr__(self) -> str:
         return f"<{self.op.name} {self.origin.name or ''} -> {', '.join(str(v.type) for v in self.outputs)}>"

@@ -5,11 +5,13 @@ from collections.abc import Iterable
 
 import tfthaw.importer.lowering  # noqa: F401  (fills the registry)
 from tfthaw.errors import UnsupportedError
+from tfthaw.importer.built_node import BuiltNode
+from tfthaw.importer.call_sizes import callees, running_nodes
 from tfthaw.importer.frames import ENTER_OPS, EXIT_OPS, MERGE_OPS, NEXT_OPS, SWITCH_OPS
 from tfthaw.importer.gradients import GRADIENTS_OP
-from tfthaw.importer.pruning import INPUT_OPS, INPUT_SOURCE_OPS, called_functions, function_targets, prune
+from tfthaw.importer.pruning import INPUT_OPS, INPUT_SOURCE_OPS
 from tfthaw.importer.registry import LOWERINGS, REFUSALS
-from tfthaw.importer.source import FunctionRef, SourceGraph, SourceNode, TensorName
+from tfthaw.importer.source import SourceGraph, SourceNode
 
 # These shape the graph, and are handled while it is scheduled.
 STRUCTURAL_OPS = ENTER_OPS | EXIT_OPS | MERGE_OPS | NEXT_OPS | SWITCH_OPS | INPUT_OPS | {"LoopCond"}
@@ -23,14 +25,11 @@ def supported_ops() -> set[str]:
 def with_functions(graph: SourceGraph, nodes: Iterable[SourceNode]) -> list[SourceNode]:
     """The nodes, and those that run in the functions which they call."""
     found, seen = list(nodes), set()
-    for node in found:
-        direct = node.definition is None and graph.has_function(node.op)
-        for reference in [FunctionRef(node.op, node.attrs)] if direct else called_functions(node):
-            if reference.name not in seen and graph.has_function(reference.name):
+    for node in found if graph.library else ():
+        for reference in callees(graph, node):
+            if reference.name not in seen:
                 seen.add(reference.name)
-                function = graph.function(reference)
-                arguments = {TensorName(name, 0) for name in function.arguments}
-                found += prune(function.nodes, arguments, function.results, function_targets(function)).values()
+                found += running_nodes(graph.function(reference))
     return found
 
 
@@ -39,7 +38,7 @@ def unsupported_ops(graph: SourceGraph, nodes: Iterable[SourceNode]) -> dict[str
     missing = defaultdict(list)
     for node in nodes:
         is_known = node.op in LOWERINGS or node.op in STRUCTURAL_OPS or node.op == GRADIENTS_OP
-        if not is_known and not graph.has_function(node.op):
+        if not is_known and not isinstance(node, BuiltNode) and not graph.has_function(node.op):
             missing[node.op].append(node.name)
     return dict(sorted(missing.items()))
 

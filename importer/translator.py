@@ -9,20 +9,24 @@ from typing import TypeAlias
 from tfthaw.errors import Error, GraphError, InputError, LimitError, ShapeError
 from tfthaw.graph import builder, ops
 from tfthaw.graph.builder import KERNEL_FAULTS
+from tfthaw.graph.construction import constructing
 from tfthaw.graph.ir import Effect, Graph, Origin, Value
 from tfthaw.graph.ops import state
 from tfthaw.graph.types import HandleType, TensorType, Type
 from tfthaw.importer import variables
+from tfthaw.importer.array_flows import flows_suffice
 from tfthaw.importer.built_node import BuiltNode
+from tfthaw.importer.call_sizes import check_inlined_size
 from tfthaw.importer.frames import EXIT_OPS, NEXT_OPS, SWITCH_OPS, Loop
 from tfthaw.importer.gradients import GRADIENTS_OP, WatchingScope, lower_gradients
 from tfthaw.importer.pruning import INPUT_OPS, function_targets, prune
 from tfthaw.importer.registry import LOWERINGS, NodeContext
-from tfthaw.importer.schedule import Conditional, Pick, Schedule, Step, schedule
+from tfthaw.importer.schedule import Conditional, Pick, Schedule, Step, branch_count, schedule
 from tfthaw.importer.source import FunctionRef, SourceModel, SourceNode, TensorName
 from tfthaw.importer.support import check_supported
 from tfthaw.kernels import dtypes, limits
 from tfthaw.kernels.dtypes import DType
+from tfthaw.kernels.locks import cached_property
 
 Scope: TypeAlias = MutableMapping[TensorName, Value]
 
@@ -35,15 +39,15 @@ class Translator:
         self.seed = seed
         self.unloaded: dict[str, Error] = {}  # the nodes of variables and tables that could not be filled, and why
 
-    @functools.cached_property
+    @cached_property
     def frozen_variables(self) -> dict[str, bool]:
         return variables.frozen_variables(self.source.graph)
 
-    @functools.cached_property
+    @cached_property
     def reshaped_variables(self) -> set[str]:
         return variables.reshaped_variables(self.source.graph)
 
-    @functools.cached_property
+    @cached_property
     def preset(self) -> dict[TensorName, Value]:
         """The file names that TensorFlow's loader would feed."""
         names = {tensor: ops.constant(os.fsencode(path)) for tensor, path in self.source.assets.items()}
@@ -68,6 +72,7 @@ class Translator:
         """The outputs of placeholders, queues and iterators that the fetches need besides the feeds."""
         return _unfed(self.needed_nodes(feeds, fetches, targets), {*self.preset, *feeds}, fetches)
 
+    @constructing()
     def translate(
         self,
         feeds: Mapping[TensorName, Type],
@@ -82,6 +87,7 @@ class Translator:
         given = {*self.preset, *feeds}
         nodes = prune(self.source.graph.nodes, given, fetches, targets)
         check_supported(self.source.graph, nodes.values())
+        check_inlined_size(self.source.graph, nodes.values())
         for name in self.unloaded.keys() & nodes.keys():
             raise type(self.unloaded[name])(f"it could not be loaded: {self.unloaded[name]}").at(name, nodes[name].op)
         if missing := _unfed(nodes, given, fetches):
@@ -94,7 +100,7 @@ class Translator:
         def build(*inputs: Value) -> list[Value]:
             scope: Scope = self.preset | dict(zip(feeds, inputs, strict=True))
             scope = WatchingScope(scope, nodes) if has_gradients else scope
-            results = _Walk(self).run(steps, scope)
+            results = _Walk(self, shares_arrays=not flows_suffice(nodes, fetches)).run(steps, scope)
             if types is not None:
                 types.update({name: state.content_of(v) if _is_ref(v) else v.type for name, v in scope.items()})
             # A reference shows the variable as it is when the run ends.
@@ -129,9 +135,10 @@ def _dereferenced(value: Value) -> Value:
 class _Walk:
     """Lowers the steps of one graph or function."""
 
-    def __init__(self, translator: Translator, callers: tuple[str, ...] = ()) -> None:
+    def __init__(self, translator: Translator, callers: tuple[str, ...] = (), shares_arrays: bool = False) -> None:
         self.translator = translator
         self.callers = callers
+        self.shares_arrays = shares_arrays
         self.source = translator.source
         self.seed = translator.seed
 
@@ -149,7 +156,7 @@ class _Walk:
             raise GraphError(f"{function.name!r} takes {len(body.arguments)} arguments, not {len(arguments)}")
         scope = {TensorName(name, 0): value for name, value in zip(body.arguments, arguments, strict=True)}
         steps = schedule(body.nodes, set(scope), body.results, function_targets(body))
-        results = _Walk(self.translator, (*self.callers, function.name)).run(steps, scope)
+        results = _Walk(self.translator, (*self.callers, function.name), self.shares_arrays).run(steps, scope)
         return [_dereferenced(value) for value in results]
 
     def run(self, steps: Schedule, scope: Scope) -> list[Value]:
@@ -170,6 +177,8 @@ class _Walk:
                     scope.setdefault(TensorName(item.name, position), value)  # a feed stays
         except Error as error:
             raise error.at(*target.origin) from error.__cause__
+        except MemoryError:
+            raise LimitError("there is not enough memory to build it").at(*target.origin) from None
         except KERNEL_FAULTS as error:
             raise GraphError(f"its inputs or attributes are malformed ({error})").at(*target.origin) from error
         finally:
@@ -192,7 +201,7 @@ class _Walk:
         if step.op == GRADIENTS_OP:
             return lower_gradients(step, [_dereferenced(y) for y in inputs[: step.attrs["count"]]], scope)
         if step.op in SWITCH_OPS:
-            return inputs[:1] * step.attrs.get("num_outs", 2)
+            return inputs[:1] * branch_count(step)
         if step.op in EXIT_OPS or step.op in NEXT_OPS:
             return inputs
         return self.lower(step, inputs)
@@ -251,7 +260,7 @@ class _Walk:
 def _look_up(scope: Scope, tensor: TensorName) -> Value:
     if tensor not in scope:
         raise GraphError(
-            f"{tensor} has no value: {tensor.node!r} has no such output, or is in a loop or in a branch that is not taken"
+            f"{tensor} has no value: {tensor.node!r} has no such output, or is in a loop or in a branch not taken"
         )
     return scope[tensor]
 

@@ -7,27 +7,39 @@ from tfthaw.errors import Error
 
 if TYPE_CHECKING:
     from tfthaw.conformance.comparison import compare
-    from tfthaw.executor.model import Model, load
+    from tfthaw.executor.model import Model, build, load
     from tfthaw.executor.variable import Variable
     from tfthaw.functions import gather, gather_nd, scatter, scatter_nd, segment_reduce
+    from tfthaw.graph import ops
+    from tfthaw.graph.symbolic import constant, placeholder
+    from tfthaw.importer.custom_ops import register_op
 
 # Each name is imported when it is first used, so that a program pays only for what it needs.
 _HOMES = {
-    "Variable": "executor.variable",
-    **dict.fromkeys(["gather", "gather_nd", "scatter", "scatter_nd", "segment_reduce"], "functions"),
     "Model": "executor.model",
     "compare": "conformance.comparison",
     "load": "executor.model",
+    "build": "executor.model",
+    "Variable": "executor.variable",
+    "ops": "graph.ops",
+    "register_op": "importer.custom_ops",
+    **dict.fromkeys(["constant", "placeholder"], "graph.symbolic"),
+    **dict.fromkeys(["gather", "gather_nd", "scatter", "scatter_nd", "segment_reduce"], "functions"),
 }
 
 __all__ = [
     "Error",
     "Model",
     "Variable",
+    "build",
     "compare",
+    "constant",
     "gather",
     "gather_nd",
     "load",
+    "ops",
+    "placeholder",
+    "register_op",
     "scatter",
     "scatter_nd",
     "segment_reduce",
@@ -37,7 +49,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tfthaw' has no attribute {name!r}")
-    globals()[name] = getattr(importlib.import_module(f"tfthaw.{_HOMES[name]}"), name)
+    home = importlib.import_module(f"tfthaw.{_HOMES[name]}")
+    globals()[name] = home if name == "ops" else getattr(home, name)
     return globals()[name]
 
 

@@ -1,6 +1,6 @@
 """The functions that build core ops. The general ones are gathered here; the others are imported by module."""
 
-from tfthaw.graph.builder import constant
+from tfthaw.graph.builder import as_value, constant
 from tfthaw.graph.ops.algebra import matmul
 from tfthaw.graph.ops.control import attempt, branch, fail, loop, require, stop_gradient
 from tfthaw.graph.ops.elementwise import apply, binary, cast, compare, select, unary, where
@@ -27,6 +27,7 @@ __all__ = [
     "apply",
     "arg_reduce",
     "as_index",
+    "as_value",
     "attempt",
     "binary",
     "bitcast",

@@ -4,11 +4,11 @@ import numpy as np
 
 from tfthaw.errors import InputError, ShapeError
 from tfthaw.kernels.cpu.scatter import scatter
-from tfthaw.kernels.dtypes import Array, finite_range, is_complex, is_float, is_integer, name_of
+from tfthaw.kernels.dtypes import Array, DType, finite_range, is_complex, is_float, is_integer, name_of
 from tfthaw.kernels.indexing import check_choice, check_index_dtype, check_indices, format_shape
 from tfthaw.kernels.limits import check_tensor_size
 
-_COMBINERS = {"sum": "add", "prod": "mul", "min": "minimum", "max": "maximum", "mean": "add"}
+COMBINERS = {"sum": "add", "prod": "mul", "min": "minimum", "max": "maximum", "mean": "add"}
 
 
 def segment_reduce(data: Array, ids: Array, count: int | None = None, *, reduction: str) -> Array:
@@ -16,8 +16,8 @@ def segment_reduce(data: Array, ids: Array, count: int | None = None, *, reducti
 
     The result has `count` rows, by default one more than the last id.
     """
-    check_choice("reduction", reduction, tuple(_COMBINERS))
-    _check_operands(data, ids, reduction)
+    check_reduction(reduction, data.dtype)
+    _check_operands(data, ids)
     if count is None:
         count = max(int(ids[-1]) + 1, 0) if ids.size else 0
     if count < 0:
@@ -28,7 +28,7 @@ def segment_reduce(data: Array, ids: Array, count: int | None = None, *, reducti
     shape = (count, *data.shape[1:])
     check_tensor_size(shape, data.itemsize)
     result = np.full(shape, _identity(data, reduction), data.dtype.newbyteorder("="))
-    scatter(result, ids, data, combiner=_COMBINERS[reduction], out=result)
+    scatter(result, ids, data, combiner=COMBINERS[reduction], out=result)
     if reduction in ("sum", "prod") or not result.size:
         return result
     sizes = np.bincount(ids.astype(np.intp, copy=False), minlength=count)
@@ -38,16 +38,19 @@ def segment_reduce(data: Array, ids: Array, count: int | None = None, *, reducti
     return result
 
 
-def _check_operands(data: Array, ids: Array, reduction: str) -> None:
+def check_reduction(reduction: str, dtype: DType) -> None:
+    check_choice("reduction", reduction, tuple(COMBINERS))
+    if not (is_integer(dtype) or is_float(dtype) or (is_complex(dtype) and reduction not in ("min", "max"))):
+        raise ShapeError(f"the reduction {reduction!r} is not defined for {name_of(dtype)}")
+
+
+def _check_operands(data: Array, ids: Array) -> None:
     check_index_dtype(ids.dtype)
     if ids.ndim != 1 or ids.shape != data.shape[:1]:
         raise ShapeError(
             "segment_ids must be a vector with one id for each row of data; "
             f"got data {format_shape(data.shape)}, segment_ids {format_shape(ids.shape)}"
         )
-    is_ordered = is_integer(data.dtype) or is_float(data.dtype)
-    if not (is_ordered or (is_complex(data.dtype) and reduction not in ("min", "max"))):
-        raise ShapeError(f"the reduction {reduction!r} is not defined for {name_of(data.dtype)}")
     descends = ids[1:] < ids[:-1]
     if descends.any():
         at = int(descends.argmax()) + 1

@@ -1,6 +1,9 @@
 """tfthaw inspect"""
 
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
 
 from tfthaw.cli import options
 from tfthaw.cli.output import print_json, print_table
@@ -8,19 +11,39 @@ from tfthaw.text import printable
 
 NODES_SHOWN = 3
 
+Picture = Annotated[
+    Path | None, typer.Option("--graph", metavar="FILE.svg", help="Also draw the graph, folded by name scope.")
+]
+
 
 def inspect(
     path: options.ModelPath,
     signature: options.Signature = None,
     tags: options.Tags = None,
+    device: Annotated[
+        str, typer.Option(metavar="cpu|cuda", help="With cuda, also show what stays on the host.")
+    ] = "cpu",
     as_json: options.AsJson = False,
+    picture: Picture = None,
 ) -> None:
     """Show a model's inputs, outputs, variables and ops, and what of it cannot run."""
     from tfthaw.importer.formats import read_model
     from tfthaw.importer.model_graph import ModelGraph
     from tfthaw.importer.summary import summarise
+    from tfthaw.kernels.indexing import check_choice
 
-    summary = summarise(ModelGraph(read_model(path, options.names(tags) or None), signature))
+    check_choice("the device", device, ("cpu", "cuda"))
+    graph = ModelGraph(read_model(path, options.names(tags) or None), signature)
+    if picture is not None:
+        from tfthaw.importer.drawing import write_svg
+
+        write_svg(graph, picture)
+    summary = summarise(graph)
+    if device == "cuda":
+        from tfthaw.executor.cuda.placement import host_work
+
+        can_run = not summary["fault"] and not any(each["needed"] for each in summary["unsupported"])
+        summary["on_host"] = host_work(graph) if can_run else None
     if as_json:
         print_json(summary)
     else:
@@ -47,6 +70,9 @@ def _print(summary: dict[str, Any]) -> None:
     for title, needed in (("Unsupported, and needed by the outputs", True), ("Unsupported, but not needed", False)):
         entries = (each for each in summary["unsupported"] if each["needed"] == needed)
         print_table(title, ([each["op"], _some(each["nodes"]), each["reason"] or ""] for each in entries))
+    if summary.get("on_host") is not None:
+        title = "On the host with --device cuda, beside shape arithmetic"
+        print_table(title, [[op, _some(nodes)] for op, nodes in summary["on_host"].items()] or [["nothing"]])
     if summary["fault"]:
         print(f"\nThe outputs cannot be computed: {printable(summary['fault'])}")
 
