@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tfthaw.cli import compare, inspect, ops, run
+from tfthaw.cli import batch, bench, compare, inspect, ops, run
 from tfthaw.errors import Error
 from tfthaw.text import printable
 
@@ -15,6 +15,8 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(inspect.inspect)
 app.command()(run.run)
 app.command()(compare.compare)
+app.command()(bench.bench)
+app.command()(batch.batch)
 app.command()(ops.ops)
 
 

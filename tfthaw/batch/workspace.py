@@ -1,0 +1,123 @@
+"""The folder beside the output, where finished parts wait until all are there. docs/batch.md has the format."""
+
+import fcntl
+import itertools
+import json
+import os
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from tfthaw.batch.identity import digest
+from tfthaw.conformance.array_files import reading, write_npz
+from tfthaw.errors import FormatError, InputError
+from tfthaw.files import replacing
+from tfthaw.kernels import dtypes
+from tfthaw.kernels.dtypes import Array
+
+VERSION = 1
+DESCRIPTION, LOCK, WHOLE = "job.json", "lock", "output"
+_PARTS = "part-*.npz"
+_CONTENTS = (_PARTS, ".*.partial", WHOLE, DESCRIPTION)  # in the order of removal
+
+
+@dataclass(frozen=True)
+class Workspace:
+    folder: Path
+    identity: Mapping[str, str]
+
+    @contextmanager
+    def claimed(self, restart: bool) -> Iterator[None]:
+        """Keeps other processes out. The folder stays for as long as it holds a part."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if not (self.folder / LOCK).exists() and any(self.folder.iterdir()):
+                raise InputError(f"the job needs the folder {self.folder}, which holds other files")
+            with (self.folder / LOCK).open("a") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                self._begin(restart)
+                try:
+                    yield
+                finally:
+                    if not any(self.folder.glob(_PARTS)):
+                        self._remove()
+        except BlockingIOError:
+            raise InputError(f"another process is running the job in {self.folder}") from None
+        except OSError as error:
+            raise FormatError(f"cannot use {self.folder}: {error.strerror or error}") from None
+
+    def _begin(self, restart: bool) -> None:
+        if not restart and any(self.folder.glob(_PARTS)):
+            self._check_same_job()
+            return
+        self.clear()
+        with replacing(self.folder / DESCRIPTION) as file:
+            file.write(json.dumps({"version": VERSION, "identity": self.identity}, indent=1).encode())
+
+    def _check_same_job(self) -> None:
+        advice = f"--restart discards the unfinished job in {self.folder}"
+        try:
+            stored = json.loads((self.folder / DESCRIPTION).read_bytes())
+            if stored["version"] != VERSION:
+                raise FormatError(f"cannot resume: the job has version {stored['version']}, not {VERSION}; {advice}")
+            changed = [name for name, value in self.identity.items() if stored["identity"][name] != value]
+        except (OSError, ValueError, LookupError, TypeError, RecursionError):
+            raise FormatError(f"cannot resume: {DESCRIPTION} is damaged; {advice}") from None
+        if changed:
+            raise InputError(f"cannot resume: the {' and the '.join(changed)} changed; {advice}")
+
+    def clear(self) -> None:
+        for pattern in _CONTENTS:
+            for path in list(self.folder.glob(pattern)):
+                path.unlink(missing_ok=True)
+
+    def _remove(self) -> None:
+        self.clear()
+        (self.folder / LOCK).unlink()
+        if not any(self.folder.iterdir()):
+            self.folder.rmdir()
+
+    def _part(self, rows: range) -> Path:
+        # With the job in its name, since a worker on another machine may outlive its job for a moment.
+        return self.folder / f"part-{digest(self.identity)[:16]}-{rows.start}.npz"
+
+    def has(self, rows: range) -> bool:
+        """A part that a power cut has damaged counts as missing."""
+        try:
+            with reading(self._part(rows)), zipfile.ZipFile(self._part(rows)) as archive:
+                return archive.testzip() is None
+        except FormatError:
+            return False
+
+    def save(self, rows: range, results: Sequence[Array]) -> None:
+        arrays = {}
+        for position, array in enumerate(results):
+            if array.dtype == dtypes.STRING:
+                arrays[f"{position}.bytes"] = np.frombuffer(b"".join(array.flat), np.uint8)
+                array = np.fromiter(map(len, array.flat), np.int64).reshape(array.shape)
+            arrays[str(position)] = array
+        write_npz(self._part(rows), arrays)
+
+    def load(self, rows: range, position: int) -> Array:
+        with reading(self._part(rows)), np.load(self._part(rows), allow_pickle=False) as part:
+            array = part[str(position)]
+            if f"{position}.bytes" not in part:
+                return array
+            data = part[f"{position}.bytes"].tobytes()
+        spans = itertools.pairwise([0, *array.cumsum().tolist()])
+        return np.fromiter((data[start:stop] for start, stop in spans), dtypes.STRING).reshape(array.shape)
+
+    @contextmanager
+    def publishing(self, output: Path) -> Iterator[BinaryIO]:
+        """The output is written in here, so that a kill leaves no draft outside, and is synced before the parts go."""
+        with (self.folder / WHOLE).open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        (self.folder / WHOLE).replace(output)
+        self.clear()

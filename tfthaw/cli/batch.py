@@ -1,0 +1,79 @@
+"""tfthaw batch"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tfthaw.cli import options
+from tfthaw.cli.output import print_json
+from tfthaw.errors import InputError
+from tfthaw.text import printable
+
+
+def batch(
+    path: options.ModelPath,
+    data: Annotated[Path, typer.Option(metavar="IN", help="A Parquet file or folder, or a .npy or .npz file.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="OUT", help="A .parquet, .npy or .npz file.")],
+    column: Annotated[
+        list[str] | None, typer.Option(metavar="INPUT=COLUMN", help="Feed an input from a column of another name.")
+    ] = None,
+    inputs: options.Inputs = None,
+    keys: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Copy these columns to the output.")] = None,
+    outputs: options.Outputs = None,
+    batch_size: Annotated[int | None, typer.Option(min=1, metavar="N", help="Rows in a run; by default 256.")] = None,
+    restart: Annotated[bool, typer.Option("--restart", help="Discard an unfinished job, and do not resume.")] = False,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS|local", help="Run on a Ray cluster.")] = None,
+    workers: Annotated[int | None, typer.Option(min=1, metavar="N", help="The most Ray workers to use.")] = None,
+    init: options.Init = None,
+    signature: options.Signature = None,
+    tags: options.Tags = None,
+    device: options.Device = "cpu",
+    threads: options.Threads = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Score every row of a table. After an interruption, the same command goes on where it stopped."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from tfthaw.batch.job import Settings, run_job
+
+    if ray is None and workers is not None:
+        raise InputError("--workers needs --ray")
+    if ray is not None and device != "cpu":
+        raise InputError("Ray's workers run on the CPU: leave out --device or --ray")
+    model = options.open_model(path, tags, signature=signature, device=device, threads=threads or (1 if ray else None))
+    settings = Settings(
+        columns=_read_columns(column),
+        constants=options.read_feeds(model, inputs, None),
+        outputs=options.names(outputs) or None,
+        init=options.names(init) if init else None,
+        keys=list(dict.fromkeys(options.names(keys))),
+        batch_size=batch_size,
+        restart=restart,
+        ray=ray,
+        workers=workers,
+        worker_cores=threads or 1,
+    )
+    layout = *Progress.get_default_columns(), MofNCompleteColumn()
+    with Progress(*layout, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("Scoring", total=None)
+        summary = run_job(
+            model, data, output, settings, lambda done, total: bar.update(task, completed=done, total=total)
+        )
+    if as_json:
+        print_json(summary._asdict())
+    resumed = f" ({summary.resumed_rows:,} were done before)" if summary.resumed_rows else ""
+    print(printable(f"wrote {output}: {summary.rows:,} rows{resumed} of {', '.join(summary.columns)}"), file=sys.stderr)
+
+
+def _read_columns(items: list[str] | None) -> dict[str, str]:
+    columns: dict[str, str] = {}
+    for item in items or ():
+        name, _, column = item.partition("=")
+        if not (name and column):
+            raise InputError(f"--column takes INPUT=COLUMN, not {item!r}")
+        if columns.setdefault(name, column) != column:
+            raise InputError(f"{name} is fed twice")
+    return columns
