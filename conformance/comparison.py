@@ -16,6 +16,7 @@ from tfthaw.conformance.generation import Generator
 from tfthaw.conformance.randomness import RandomnessProbe
 from tfthaw.conformance.recording import record
 from tfthaw.conformance.report import Report
+from tfthaw.conformance.rounding import RoundingProbe
 from tfthaw.conformance.settings import Settings
 from tfthaw.conformance.subject import Subject
 from tfthaw.conformance.tolerances import Tolerances
@@ -69,7 +70,7 @@ class Comparison:
         settings = self.settings
         for folder in filter(None, (settings.record, settings.reduce)):
             cases.check_writable(Path(folder).expanduser())
-        subject = self._subject(feeds)
+        subject = self.subject(feeds)
         trials = self._trials(subject, feeds)
         with ExitStack() as stack:
             engine, reference = (
@@ -85,10 +86,11 @@ class Comparison:
             report.notes.append(record(Path(settings.record).expanduser(), subject, kept, self.tolerances, report))
         if settings.trace or (judge.mismatch and (settings.culprit or settings.reduce)):
             diagnosis = Diagnosis(subject, self.engines, self.against, self.engine, self.tolerances)
-            diagnosis.add_to(report, judge.mismatch, trials[0], settings.reduce and Path(settings.reduce).expanduser())
+            reduce = Path(settings.reduce).expanduser() if settings.reduce else None
+            diagnosis.add_to(report, judge.mismatch, trials[0], reduce)
         return report
 
-    def _subject(self, feeds: Mapping[str, Any]) -> Subject:
+    def subject(self, feeds: Mapping[str, Any]) -> Subject:
         named = [*(self.case.inputs if self.case else ()), *self.settings.inputs, *feeds, *(self.settings.shapes or ())]
         inputs = dict.fromkeys(str(self.graph.feed_name(name)) for name in named)
         return Subject.of(self.graph, inputs, self.settings.outputs, self.settings.init)
@@ -112,7 +114,8 @@ class Comparison:
         self, subject: Subject, trials: list[Trial], reference: Engine, engine: Engine
     ) -> tuple[Judge, list[tuple[Trial, list[Outcome]]]]:
         """With the reference's outcomes, if they are to be recorded."""
-        judge = Judge(subject, self.tolerances, reference.name, engine.name)
+        rounding = RoundingProbe(subject, self.settings.timeout) if self.tolerances == Tolerances() else None
+        judge = Judge(subject, self.tolerances, reference.name, engine.name, rounding)
         probe = RandomnessProbe(subject, self.settings.timeout)
         variables = list(subject.dependence.writers)
         kept = []

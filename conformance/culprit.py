@@ -59,7 +59,7 @@ class CulpritSearch:
         suspects = self._suspects([*map(TensorName.parse, outputs), *(t for node in writers for t in node.inputs)])
         for tensor in suspects[:MAX_ISOLATED]:
             cut = bench.cut([tensor], bench.differences)
-            if bench.fails(cut):
+            if bench.is_wrong(cut):
                 return self._blame(self._narrowed(cut), "op")
         if not outputs and writers:
             explanation = f"leaves another value in the variable {next(iter(names))!r}"
@@ -94,7 +94,7 @@ class CulpritSearch:
         inside = [node.name for node in self._anatomy.between(cut.feeds, cut.fetches) if node.op not in PASSIVE_OPS]
         hidden = [name for name in map(str, self._anatomy.results_of(inside)) if name not in self._anatomy.tensors]
         cuts = (self._bench.cut([name], self._bench.differences) for name in self._bench.visible(hidden)[:MAX_ISOLATED])
-        return next(filter(self._bench.fails, cuts), cut)
+        return next(filter(self._bench.is_wrong, cuts), cut)
 
     def _ancestors(self, tensor: str) -> list[str]:
         names = {node.name for node in self._anatomy.between(self._bench.feeds, [tensor])}
@@ -133,7 +133,7 @@ class CulpritSearch:
             if node is own or (node.name in self._anatomy.varying and (cause != "op" or node.name not in cleared))
         ]
         node = own if own in active or not active else active[-1]
-        companions = [each for each in active if each is not node]
+        companions = [each for each in active if each is not node and cause != "rounding"]
         difference = self._bench.difference(cut) if cause == "op" else None
         difference = difference or self._bench.difference(self._bench.cut([tensor], ()))
         return self._describe(node, cause, _EXPLANATIONS[cause], difference, companions), cut

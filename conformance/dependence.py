@@ -5,12 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tfthaw.conformance.tolerances import EXACT, Tolerance, default_tolerance
-from tfthaw.errors import Error
 from tfthaw.graph.ir import Effect, Graph, Node, Origin, Value
 from tfthaw.graph.ops import control
 from tfthaw.graph.types import HandleType, Resource
-from tfthaw.importer.model_graph import ModelGraph
-from tfthaw.importer.source import TensorName
 
 
 class Sources(NamedTuple):
@@ -32,16 +29,10 @@ class Dependence:
         return self.sources.get(name, Sources())
 
 
-def find_dependence(
-    graph: ModelGraph, inputs: Sequence[str], outputs: Sequence[str], init: Sequence[str]
-) -> Dependence:
-    """Nothing is known of a graph that tfthaw cannot lower; other engines may still run it."""
+def find_dependence(start_up: Graph, core: Graph, outputs: Sequence[str]) -> Dependence:
+    """`start_up` runs the init ops, which may fill variables with random numbers."""
     flow = _Flow()
-    try:
-        flow.settle(graph.lower([], {}, init)[0])
-        core, _ = graph.lower(list(map(TensorName.parse, outputs)), dict.fromkeys(map(TensorName.parse, inputs)))
-    except Error:
-        return Dependence()
+    flow.settle(start_up)
     flow.settle(core)
     found = Dependence(dict(zip(outputs, map(flow.of, core.outputs), strict=True)), generators=flow.generators)
     for node in core.walk():

@@ -13,6 +13,7 @@ from tfthaw.conformance.engines.choice import RECORDING, TENSORFLOW, EngineChoic
 from tfthaw.conformance.inlining import inlined
 from tfthaw.conformance.reduction import write_reduced
 from tfthaw.conformance.report import Report, TracedNode
+from tfthaw.conformance.rounding import RoundingProbe
 from tfthaw.conformance.subject import Subject
 from tfthaw.conformance.tolerances import Difference, Tolerances
 from tfthaw.conformance.trials import Trial
@@ -61,7 +62,7 @@ class Diagnosis:
         recorded = list(self.engines.open(RECORDING, self.subject).play(trial, outputs, variables))
         for choice in self._stand_ins():
             engine = stack.enter_context(closing(self.engines.open(choice, subject)))
-            judge = Judge(subject, self.tolerances, RECORDING, engine.name)
+            judge = Judge(subject, self.tolerances, RECORDING, engine.name, RoundingProbe(subject))
             judge.judge(trial, recorded, engine.play(trial, outputs, variables))
             if judge.mismatch is None:
                 return engine
@@ -94,9 +95,9 @@ def _find_culprit(report: Report, bench: Workbench, mismatch: Mismatch, reduce: 
 def _trace(bench: Workbench) -> list[TracedNode]:
     worst: dict[str, Difference] = {}
     for tensor, difference in bench.differences.items():
-        node = TensorName.parse(tensor).node
-        if node not in worst or difference.severity > worst[node].severity:
-            worst[node] = difference
+        name = TensorName.parse(tensor).node
+        if name not in worst or difference.severity > worst[name].severity:
+            worst[name] = difference
     nodes, anatomy = bench.subject.graph.nodes, bench.anatomy
     fed = dict.fromkeys(TensorName.parse(name).node for name in bench.subject.inputs)
     traced = [TracedNode(name, nodes[name].op, 0, ()) for name in fed if name not in anatomy.nodes]

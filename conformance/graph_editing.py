@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tfthaw.importer.data_types import is_dtype
+from tfthaw.importer.data_types import number_of
 from tfthaw.importer.formats.messages import message_class, parse
 from tfthaw.importer.source import SourceNode, TensorName
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.dtypes import Array, DType
 
-_PLAIN_TYPES = (*range(1, 11), 14, 17, 18, 19, 22, 23)  # DataType's numbers, less the quantised ones
 _COLOCATION = "_class"  # names other nodes, which may be gone or renamed
 
 
@@ -36,7 +35,7 @@ def stored_attribute(stored: Any, key: str) -> Any:
 
 
 def type_attribute(dtype: DType) -> dict[str, Any]:
-    return {"type": next(number for number in _PLAIN_TYPES if is_dtype(number, dtype))}
+    return {"type": number_of(dtype)}
 
 
 def _shape(array: Array) -> dict[str, Any]:

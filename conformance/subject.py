@@ -7,8 +7,9 @@ from typing import Any
 
 from tfthaw.conformance.dependence import Dependence, find_dependence
 from tfthaw.conformance.trials import Feeds
-from tfthaw.errors import InputError
+from tfthaw.errors import Error, InputError
 from tfthaw.executor.model import Model
+from tfthaw.graph.ir import Graph
 from tfthaw.importer.endpoints import feed_type
 from tfthaw.importer.model_graph import ModelGraph
 from tfthaw.importer.pruning import prune
@@ -57,8 +58,21 @@ class Subject:
         return self.graph.source
 
     @functools.cached_property
+    def core(self) -> Graph | None:
+        """From the inputs to the outputs. None if tfthaw cannot lower it; other engines may still run it."""
+        inputs, outputs = ([TensorName.parse(name) for name in names] for names in (self.inputs, self.outputs))
+        try:
+            return self.graph.lower(outputs, dict.fromkeys(inputs))[0]
+        except Error:
+            return None
+
+    @functools.cached_property
     def dependence(self) -> Dependence:
-        return find_dependence(self.graph, self.inputs, self.outputs, self.init)
+        try:
+            start_up, _ = self.graph.lower([], {}, self.init)
+        except Error:
+            return Dependence()
+        return Dependence() if self.core is None else find_dependence(start_up, self.core, self.outputs)
 
     @functools.cached_property
     def needed_nodes(self) -> dict[str, SourceNode]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfthaw.conformance.engines.base import EngineError
 from tfthaw.conformance.report import Check, Finding, Status
+from tfthaw.conformance.rounding import RoundingProbe
 from tfthaw.conformance.subject import Subject
 from tfthaw.conformance.tolerances import Difference, Tolerance, Tolerances, compare_arrays
 from tfthaw.conformance.trials import Feeds, Outcome, Trial
@@ -29,6 +30,7 @@ class _Tally:
     kind: Literal["output", "variable"]
     runs: int = 0
     random_runs: int = 0
+    differs: bool = False
     worst: Difference | None = None
     where: str = ""
     first: Array | None = None
@@ -36,7 +38,16 @@ class _Tally:
 
 
 class Judge:
-    def __init__(self, subject: Subject, tolerances: Tolerances, reference: str, engine: str) -> None:
+    def __init__(
+        self,
+        subject: Subject,
+        tolerances: Tolerances,
+        reference: str,
+        engine: str,
+        rounding: RoundingProbe | None = None,
+    ) -> None:
+        """With `rounding`, a difference that it explains on inputs that we made up is a weak match."""
+        self._rounding = rounding
         self._subject, self._tolerances, self._reference, self._engine = subject, tolerances, reference, engine
         self._tallies = {name: _Tally("output") for name in subject.outputs}
         self._first_feeds: Feeds | None = None
@@ -86,24 +97,26 @@ class Judge:
         first = self._first_feeds = feeds if self._first_feeds is None else self._first_feeds
         self._feeds_vary = self._feeds_vary or any(not compare_arrays(first[name], feeds[name]).ok for name in feeds)
 
-    def tolerance(self, name: str, array: Array) -> Tolerance:
-        return self._tolerances.of(array.dtype, self._subject.dependence.of(name).coarsest)
-
     def _matches(self, name: str, expected: Array, actual: Array, is_random: bool, trial: Trial, run: int) -> bool:
         tally = self._tallies[name]
         if is_random and (expected.dtype, expected.ndim) == (actual.dtype, actual.ndim):
             tally.random_runs += 1
             return True
-        tolerance = self.tolerance(name, expected)
+        tolerance = self._tolerances.of(expected.dtype, self._subject.dependence.of(name).coarsest)
         difference = compare_arrays(expected, actual, tolerance)
         tally.runs += 1
-        if tally.worst is None or difference.severity > tally.worst.severity:
-            tally.worst, tally.where = difference, trial.where(run)
+        matches = difference.ok or (
+            self._rounding is not None
+            and trial.kind != "given"
+            and self._rounding.explains(trial, run, name, expected, actual, difference)
+        )
+        if tally.worst is None or (not matches, difference.severity) > (tally.differs, tally.worst.severity):
+            tally.worst, tally.where, tally.differs = difference, trial.where(run), not matches
         if trial.kind != "edge case":
             if tally.first is None:
                 tally.first = expected
             tally.varies = tally.varies or not _same_values(tally.first, expected, tolerance)
-        return difference.ok
+        return matches
 
     def checks(self) -> list[Check]:
         return [
@@ -117,8 +130,10 @@ class Judge:
         drawn = f"depends on the random op {random.name} ({random.op})" if random else ""
         if tally.worst is None:
             return "unchecked", drawn if tally.random_runs else "no run gave a result"
-        if not tally.worst.ok:
+        if tally.differs:
             return "differs", str(tally.worst)
+        if not tally.worst.ok:
+            return "weak", "beyond the tolerance, but within the model's own rounding noise on the generated inputs"
         if random:
             return "weak", f"{drawn}, which had no effect in the runs compared"
         if tally.first is None:

@@ -4,8 +4,11 @@ import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from tfthaw.conformance.anatomy import Anatomy
 from tfthaw.conformance.engines.base import Engine
+from tfthaw.conformance.rounding import MAX_EXCESS
 from tfthaw.conformance.subject import Subject
 from tfthaw.conformance.tolerances import Difference, Tolerances, compare_arrays
 from tfthaw.conformance.trials import Feeds, Trial
@@ -82,8 +85,13 @@ class Workbench:
             return False
         return self._compare(expected.transpose(0, -1, *range(1, expected.ndim - 1)), actual).ok
 
-    def _compare(self, expected: Array, actual: Array) -> Difference:
-        return compare_arrays(expected, actual, self.tolerances.of(expected.dtype))
+    def _compare(self, expected: Array, actual: Array, lenient: bool = False) -> Difference:
+        """If `lenient`, an element near zero may be off by as much as a typical one."""
+        tolerance = self.tolerances.of(expected.dtype)
+        if lenient and tolerance.rtol and (sizes := np.abs(expected[np.isfinite(expected) & (expected != 0)])).size:
+            typical = min(tolerance.rtol * float(np.median(sizes.astype(np.float64))), MAX_EXCESS * tolerance.atol)
+            tolerance = tolerance._replace(atol=max(tolerance.atol, typical))
+        return compare_arrays(expected, actual, tolerance)
 
     def cut(self, fetches: list[str], fed: Iterable[str]) -> Cut:
         """From the model's inputs and the reference's values of `fed`, as far as they are needed."""
@@ -93,13 +101,19 @@ class Workbench:
         used = {str(tensor) for node in self.anatomy.between(given, fetches) for tensor in node.inputs}
         return Cut(fetches, {name: values[name] for name in given if name in used or name in fetches})
 
-    def difference(self, cut: Cut) -> Difference | None:
+    def difference(self, cut: Cut, lenient: bool = False) -> Difference | None:
         """The worst among the fetches; or None if either engine cannot run the cut."""
         try:
             expected, actual = self.run(self.reference, cut), self.run(self.engine, cut)
         except Error:
             return None
-        return max((self._compare(expected[name], actual[name]) for name in cut.fetches), key=lambda d: d.severity)
+        differences = (self._compare(expected[name], actual[name], lenient) for name in cut.fetches)
+        return max(differences, key=lambda difference: difference.severity)
+
+    def is_wrong(self, cut: Cut) -> bool:
+        """Whether it fails by more than a sum does whose terms nearly cancel."""
+        difference = self.difference(cut, lenient=True)
+        return difference is not None and not difference.ok
 
     def fails(self, cut: Cut) -> bool:
         difference = self.difference(cut)

@@ -1,7 +1,7 @@
 """tfthaw's own ONNX export, in onnxruntime."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,14 +25,16 @@ class ExportedEngine(Engine):
         self._native = NativeEngine(subject.load(), subject.init)
         self._native.reset()
         self._scratch = tempfile.TemporaryDirectory(prefix="tfthaw-")
-        self._whole = self._open(export or self._export("export", subject.outputs, subject.inputs))
+        self._whole = self._open(export or self._export("export", subject.outputs, subject.inputs, {}))
         self.name = self._whole.name
 
-    def _export(self, name: str, fetches: Sequence[str], feeds: Sequence[str]) -> "Export":
+    def _export(
+        self, name: str, fetches: Sequence[str], feeds: Sequence[str], shapes: Mapping[str, Sequence[int]]
+    ) -> "Export":
         from tfthaw.exporter import export
 
         path = Path(self._scratch.name, f"{name}.onnx")
-        return export(self._native.model, path, inputs=list(feeds), outputs=list(fetches))
+        return export(self._native.model, path, inputs=list(feeds), outputs=list(fetches), shapes=shapes)
 
     def _open(self, export: "Export") -> OnnxEngine:
         initial = self._native.variables([each.variable for each in export.state])
@@ -41,7 +43,8 @@ class ExportedEngine(Engine):
     def run(self, fetches: Sequence[str], feeds: Feeds) -> list[Array]:
         if list(fetches) == self._subject.outputs and set(feeds) == set(self._subject.inputs):
             return self._whole.run(fetches, feeds)
-        part = self._open(self._export("part", fetches, list(feeds)))
+        inner = {name: array.shape for name, array in feeds.items() if name not in self._subject.inputs}
+        part = self._open(self._export("part", fetches, list(feeds), inner))
         part.values |= self._whole.values
         return part.run(fetches, feeds)
 

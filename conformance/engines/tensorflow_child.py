@@ -17,7 +17,8 @@ Message = Tuple[Dict[str, Any], List[Any]]
 
 
 def write_message(stream: IO[bytes], header: Dict[str, Any], arrays: Sequence[Any] = ()) -> None:
-    entries, chunks = [], []
+    entries = []
+    chunks: List[Any] = []
     for array in arrays:
         entry = {"dtype": "string" if array.dtype == object else array.dtype.name, "shape": array.shape}
         if array.dtype == object:
@@ -104,6 +105,7 @@ class Runner:
         for key in list(meta_graph.collection_def):
             if key != "variables":
                 del meta_graph.collection_def[key]
+        meta_graph.meta_info_def.tensorflow_version = tf.VERSION  # it cannot read "0.12.head"
         saver = tf.train.import_meta_graph(meta_graph, clear_devices=True)
 
         def start_up() -> None:

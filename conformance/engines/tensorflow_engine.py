@@ -23,7 +23,7 @@ def load_request(source: SourceModel, scratch: Path) -> dict[str, Any]:
         "file": str(graph_file(source, scratch)),
         "is_text": is_text(source),
         "tags": source.tags,
-        "checkpoint": source.checkpoint and str(source.checkpoint.prefix),
+        "checkpoint": source.checkpoint and _save_path(source.checkpoint.prefix),
         "start_ops": source.init_ops,
         "assets": {str(tensor): str(path) for tensor, path in source.assets.items()},
     }
@@ -80,3 +80,9 @@ class TensorFlowEngine(Engine):
     def close(self) -> None:
         self._process.give_back()
         self._scratch.cleanup()
+
+
+def _save_path(prefix: Path) -> str:
+    """A sharded checkpoint of the old format goes by a pattern."""
+    is_sharded = not os.path.exists(f"{prefix}.index") and not prefix.exists()
+    return f"{prefix}-?????-of-?????" if is_sharded else str(prefix)

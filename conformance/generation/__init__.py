@@ -1,6 +1,7 @@
 """Seeded inputs that respect a graph."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -33,7 +34,7 @@ class Generator:
         fixed = {str(subject.graph.feed_name(name)): tuple(shape) for name, shape in (shapes or {}).items()}
         self._search = ShapeSearch(subject, fixed | {name: array.shape for name, array in self._given.items()})
         self._drawer = Drawer(subject, self._random)
-        self._checker: NativeEngine | None = None
+        self._checkers: dict[bool, NativeEngine] = {}
         self._base: Shapes | None = None
 
     def trials(self, count: int = 3, runs: int = 3) -> list[Trial]:
@@ -68,17 +69,21 @@ class Generator:
         assert first is not None
         return first
 
-    def _shapes_to_try(self) -> list[Shapes]:
-        if self._base is None:
-            found = self._search.solutions(SHAPES_TRIED)
-            return [self._search.varied(found[0], self._random), *found] if self._search.has_unknowns else found
-        return [self._search.varied(self._base, self._random), self._base]
+    def _shapes_to_try(self) -> Iterator[Shapes]:
+        for shapes in [self._base] if self._base else itertools.islice(self._search.solutions(), SHAPES_TRIED):
+            if (varied := self._search.varied(shapes, self._random)) != shapes:
+                yield varied
+            yield shapes
 
     def _runs(self, trial: Trial) -> bool:
-        # Unoptimised, so that the inputs do not steer round a fault of the optimiser.
-        try:
-            model = self._checker.model if self._checker else self._subject.load(optimise=False)
-        except Error:
-            return True
-        self._checker = NativeEngine(model, self._subject.init, timeout=CHECK_SECONDS)
-        return not any(outcome.error for outcome in self._checker.play(trial, self._subject.outputs))
+        """A refusal is confirmed without the optimiser, so that inputs do not steer round a fault of its."""
+        for optimise in (True, False):
+            try:
+                if optimise not in self._checkers:
+                    model = self._subject.load(optimise=optimise)
+                    self._checkers[optimise] = NativeEngine(model, self._subject.init, timeout=CHECK_SECONDS)
+            except Error:
+                return True
+            if not any(outcome.error for outcome in self._checkers[optimise].play(trial, self._subject.outputs)):
+                return True
+        return False

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfthaw.graph.builder import KERNEL_FAULTS
 from tfthaw.graph.ir import Graph, Node, Value
-from tfthaw.graph.ops import control, state
+from tfthaw.graph.ops import control, lists, state
 from tfthaw.graph.types import TensorType
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.dtypes import Array, DType
@@ -186,6 +186,8 @@ def _index_bounds(node: Node) -> Array | None:
     if name == "segment_reduce":
         count = node.inputs[2] if len(node.inputs) > 2 else None
         return np.array(SIZE if count is None or count.const is None else count.item())
+    if name in ("list_get", "list_set"):
+        return np.array(lists.list_type(node.inputs[0]).length or SIZE)
     if name not in ("gather", "gather_nd", "scatter", "scatter_into"):
         return None
     target, indices = node.inputs[:2]

@@ -1,6 +1,5 @@
 """Finds sizes for the inputs that leave them open, by asking the graph's own shape rules."""
 
-import contextlib
 import heapq
 import itertools
 import math
@@ -17,6 +16,7 @@ from tfthaw.graph.ops import control
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.graph.types import Shape, TensorType, shapes_agree
 from tfthaw.importer.endpoints import feed_type
+from tfthaw.importer.model_graph import ModelGraph
 from tfthaw.importer.pruning import INPUT_OPS
 from tfthaw.importer.source import TensorName
 from tfthaw.kernels import dtypes
@@ -24,11 +24,13 @@ from tfthaw.kernels import dtypes
 Shapes: TypeAlias = dict[str, tuple[int, ...]]
 Size: TypeAlias = tuple[str, int]  # an input and one of its axes
 
-BATCHES = (4, 1)
+BATCHES = (4, 2, 1)
 LADDER = (4, 8, 16, 32, 64, 28, 128, 224, 256, 299, 512, 1024, 4096, 16000)
 RANKS = (2, 1, 0, 3, 4, 5)
 MAX_ELEMENTS = 1 << 22  # that an input is given by choice
-SEARCH_STEPS = 300
+LARGE = 1 << 16  # elements, from which sizes are kept low
+MAX_HINTS = 5
+SEARCH_STEPS = 400
 LINK_STEPS = 48
 SPREAD = 4  # a size varies over this many steps
 
@@ -46,6 +48,10 @@ class _Specialiser(Rewriter):
 
     def rewrite(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         outputs = self.copy(node, inputs)
+        if node.op.name == "gather" and inputs[0].shape and inputs[1].const is not None:
+            size, index = inputs[0].dims[node.attrs["axis"]], inputs[1].const.max(initial=-1)
+            if size is not None and index >= size:
+                raise ShapeError(f"a constant index needs a size of {index + 1}")
         self.progress += 1
         return outputs
 
@@ -56,10 +62,21 @@ def _certain_failure(graph: Graph) -> str | None:
         if node.op.name == "fail":
             return str(node.attrs["error"])
         if node.op.name.startswith("assert") and node.inputs[0].const is not None and not node.inputs[0].const.all():
-            return node.attrs["message"]
+            return " ".join(str(value.const) for value in node.inputs[1:] if value.const is not None) or "refused"
         if node.op is control.WHILE and (failure := _certain_failure(node.regions[1])):
             return failure
     return None
+
+
+def _guesses(size: int, numbers: Sequence[int]) -> Iterator[int]:
+    """One of the numbers; a size that closes the gap between two; a flattened square; a multiple."""
+    yield from numbers
+    yield from (size + first - second for first, second in itertools.permutations(numbers, 2))
+    yield from (guess for number in numbers for guess in (number**2, size * number, size * number**2))
+
+
+def _is_large(shapes: Shapes) -> bool:
+    return sum(map(math.prod, shapes.values())) > LARGE
 
 
 def _resized(shapes: Shapes, sizes: Iterable[Size], value: int) -> Shapes:
@@ -69,16 +86,25 @@ def _resized(shapes: Shapes, sizes: Iterable[Size], value: int) -> Shapes:
     return changed
 
 
+def _likely_shape(graph: ModelGraph, tensor: TensorName) -> Shape | None:
+    """For a tensor that declares none: what was noted when the graph was saved, or what its own inputs give it."""
+    node = graph.nodes[tensor.node]
+    if node.op not in INPUT_OPS:
+        return graph.tensor(str(tensor)).shape
+    noted = node.attrs.get("_output_shapes", ())
+    return noted[tensor.output] if tensor.output < len(noted) else None
+
+
 class ShapeSearch:
     def __init__(self, subject: Subject, fixed: Mapping[str, tuple[int, ...]]) -> None:
         graph = subject.graph
         tensors = {name: TensorName.parse(name) for name in subject.inputs}
         types = {name: feed_type(graph.source.graph, tensor) for name, tensor in tensors.items()}
         self.dtypes = {name: type.dtype for name, type in types.items()}
-        self._declared: dict[str, Shape | None] = {}
-        for name, type in types.items():
-            is_inner = graph.nodes[tensors[name].node].op not in INPUT_OPS
-            self._declared[name] = graph.tensor(name).shape if is_inner and type.shape is None else type.shape
+        self._declared = {
+            name: _likely_shape(graph, tensors[name]) if type.shape is None else type.shape
+            for name, type in types.items()
+        }
         for name, shape in fixed.items():
             if name not in types:
                 raise InputError(f"a shape is given for {name}, which is not an input")
@@ -86,10 +112,8 @@ class ShapeSearch:
                 raise ShapeError(f"the feed {name} must be {types[name]}, but has the shape {list(shape)}")
         self._declared |= fixed
         self.has_unknowns = any(shape is None or None in shape for shape in self._declared.values())
-        self._core: Graph | None = None
-        with contextlib.suppress(Error):  # then no shape can be ruled out
-            self._core, _ = graph.lower(list(map(TensorName.parse, subject.outputs)), dict.fromkeys(tensors.values()))
-        self._links: list[tuple[list[Size], int]] | None = None
+        self._core = subject.core
+        self._links: dict[tuple[int, ...], list[tuple[list[Size], int]]] = {}  # by the ranks of the inputs
 
     def specialised(self, shapes: Shapes) -> Graph | None:
         """The core graph for these shapes, with its inputs in their order. None if they do not fit."""
@@ -138,33 +162,34 @@ class ShapeSearch:
             shapes[name] = tuple((other if k else batch) if size is None else size for k, size in enumerate(declared))
         return shapes
 
-    def solutions(self, count: int) -> list[Shapes]:
-        """Best first, by how far the graph gets. If nothing fits, the shapes that got furthest."""
+    def solutions(self) -> Iterator[Shapes]:
+        """Searches best first, by how far the graph gets. If nothing fits, gives the shapes that got furthest."""
         start = self._filled(BATCHES[0], LADDER[0])
-        if not self.has_unknowns or self._core is None:
-            return [start]
+        start = self._filled(BATCHES[1], LADDER[0]) if _is_large(start) else start
         order = itertools.count()
-        pending = [(0, next(order), start)]
+        pending = [(0, next(order), start)] if self.has_unknowns and self._core is not None else []
         seen: set[tuple[tuple[int, ...], ...]] = set()
-        found: list[Shapes] = []
-        best, furthest, steps = start, -1, SEARCH_STEPS
-        while pending and len(found) < count and steps:
+        best, furthest, found = start, -1, False
+        while pending and len(seen) < SEARCH_STEPS:
             shapes = heapq.heappop(pending)[2]
             if tuple(shapes.values()) in seen or (seen and not self._is_modest(shapes)):
                 continue
             seen.add(tuple(shapes.values()))
-            fit, steps = self._fit(shapes), steps - 1
+            fit = self._fit(shapes)
             if self._is_useful(fit):
-                found.append(shapes)
-                steps = min(steps, 2 * count)  # the others are only a reserve
+                found = True
+                yield shapes
             if fit.progress > furthest:
                 best, furthest = shapes, fit.progress
+            # Shapes that fit, and yet did not run, lead nowhere better than the others.
+            rank = 0 if self._is_useful(fit) else -fit.progress
             for neighbour in self._neighbours(shapes, fit.complaint):
-                heapq.heappush(pending, (-fit.progress, next(order), neighbour))
-        return found or [best]
+                heapq.heappush(pending, (rank, next(order), neighbour))
+        if not found:
+            yield best
 
     def _neighbours(self, shapes: Shapes, complaint: str) -> Iterator[Shapes]:
-        """The size that a node wants is usually among the numbers in its complaint."""
+        """The size that a node wants usually follows from the numbers in its complaint."""
         sizes = self._open_sizes(shapes)
         leading, others = [size for size in sizes if not size[1]], [size for size in sizes if size[1]]
         unranked = [name for name, declared in self._declared.items() if declared is None]
@@ -172,10 +197,11 @@ class ShapeSearch:
             for rank in RANKS:
                 yield shapes | {name: (*shapes[name], *LADDER[:1] * rank)[:rank] for name in names}
         yield from (_resized(shapes, others or leading, size) for size in LADDER)
-        hints = dict.fromkeys(int(number) for number in re.findall(r"\b[1-9]\d{0,7}\b", complaint))
-        for hint in hints:
-            for group in (leading, others, *([size] for size in sizes)):
-                yield _resized(shapes, group, hint)
+        numbers = list(dict.fromkeys(map(int, re.findall(r"\b[1-9]\d{0,7}\b", complaint))))[:MAX_HINTS]
+        of_one_input = ([size for size in others if size[0] == name] for name in shapes)
+        for group in filter(None, (*of_one_input, leading, others, *([size] for size in sizes))):
+            name, axis = group[0]
+            yield from (_resized(shapes, group, size) for size in _guesses(shapes[name][axis], numbers) if size > 0)
         yield from (_resized(shapes, leading, size) for size in (*BATCHES, *LADDER))
 
     def _find_links(self, shapes: Shapes) -> list[tuple[list[Size], int]]:
@@ -196,7 +222,9 @@ class ShapeSearch:
                 continue
             tried += 1
             (value,) = values
-            steps = (1, value) if value >= LADDER[1] else (1,)
+            # Twice the channels would still fit a convolution, but as one of two groups.
+            is_last = any(axis == len(shapes[name]) - 1 for name, axis in group)
+            steps = (1, value) if value >= LADDER[1] and not is_last else (1,)
             if step := next((step for step in steps if self._works(_resized(shapes, group, value + step))), 0):
                 links.append((group, step))
                 free[:] = [size for size in free if size not in group]
@@ -207,12 +235,14 @@ class ShapeSearch:
 
     def varied(self, shapes: Shapes, random: np.random.Generator) -> Shapes:
         """Other shapes that fit. Sizes that may differ mostly do, since equal ones hide a mix-up of axes."""
-        if self._links is None:
-            self._links = self._find_links(shapes)
-        moves = random.permutation(max(SPREAD, len(self._links)))
+        ranks = tuple(map(len, shapes.values()))
+        if ranks not in self._links:
+            self._links[ranks] = self._find_links(shapes)
+        moves = random.permutation(max(SPREAD, len(self._links[ranks])))
         changed = shapes
-        for (group, step), move in zip(self._links, moves, strict=False):
-            if all(axis < len(shapes[name]) for name, axis in group):
-                name, axis = group[0]
-                changed = _resized(changed, group, shapes[name][axis] + step * int(move if step == 1 else move % 2))
+        for (group, step), move in zip(self._links[ranks], moves, strict=False):
+            name, axis = group[0]
+            changed = _resized(
+                changed, group, shapes[name][axis] + step * int(move % 2 if step > 1 or _is_large(shapes) else move)
+            )
         return changed if changed == shapes or self._works(changed) else shapes

@@ -10,6 +10,8 @@ import numpy as np
 
 from tfthaw.conformance.subject import Subject
 from tfthaw.errors import Error
+from tfthaw.importer.formats.example import Features
+from tfthaw.importer.formats.messages import message_class
 from tfthaw.importer.source import TensorName
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.dtypes import Array
@@ -32,7 +34,7 @@ class StringDrawer:
             "DecodePng": functools.partial(self._picture, "PNG"),
             "DecodeImage": functools.partial(self._picture, "PNG"),
             "StringToNumber": lambda: b"%d" % self._random.integers(100),
-            **dict.fromkeys(("ParseExample", "ParseExampleV2", "ParseSingleExample"), bytes),  # every feature's default
+            **dict.fromkeys(("ParseExample", "ParseExampleV2", "ParseSingleExample"), self._example),
         }
         direct = (node for node in self._subject.all_nodes if TensorName.parse(name) in node.inputs)
         make = next((makers[node.op] for node in (*direct, *self._subject.all_nodes) if node.op in makers), self._text)
@@ -57,6 +59,22 @@ class StringDrawer:
         words = self._vocabulary if self._vocabulary and self._random.random() < 0.7 else WORDS
         count = self._random.integers(2, 12) if any("Split" in node.op for node in self._subject.all_nodes) else 1
         return b" ".join(words[k] for k in self._random.integers(len(words), size=count))
+
+    def _example(self) -> bytes:
+        """A tf.train.Example with every feature that the model parses."""
+        example = message_class("Example")()
+        nodes = self._subject.core.walk() if self._subject.core else ()
+        parsed = (node.attrs["features"] for node in nodes if isinstance(node.attrs.get("features"), Features))
+        for key, dtype, shape, *_ in (feature for features in parsed for kind in features for feature in kind):
+            count, stored = math.prod(2 if size is None else size for size in shape), example.features.feature[key]
+            stored.Clear()
+            if dtype == dtypes.STRING:
+                stored.bytes_list.value.extend(self._text() or b"-" for _ in range(count))
+            elif dtype == dtypes.INT64:
+                stored.int64_list.value.extend(self._random.integers(1, 3, count).tolist())
+            else:
+                stored.float_list.value.extend(self._random.uniform(0.1, 1, count).tolist())
+        return example.SerializeToString(deterministic=True)
 
     def _sound(self) -> bytes:
         samples = self._random.normal(0, 3000, SAMPLE_RATE).astype("<i2")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tfthaw.conformance.generation.domains import SIZE, UNBOUNDED, Domain
 from tfthaw.conformance.generation.strings import StringDrawer
@@ -28,7 +29,7 @@ class Drawer:
             for name, domain in domains.items()
         }
 
-    def _draw(self, name: str, domain: Domain, turn: int, squeeze: float) -> Array:
+    def _draw(self, name: str, domain: Domain, turn: int, squeeze: float) -> ArrayLike:
         shape = domain.low.shape
         if domain.dtype == dtypes.STRING:
             return self._strings.draw(name, shape)
@@ -37,10 +38,10 @@ class Drawer:
         values = self._integers(domain, turn, squeeze) if domain.is_integer else self._floats(name, domain, turn)
         return np.sort(values) if domain.is_sorted and shape else values
 
-    def _floats(self, name: str, domain: Domain, turn: int) -> Array:
+    def _floats(self, name: str, domain: Domain, turn: int) -> ArrayLike:
         shape = domain.low.shape
         if dtypes.is_complex(domain.dtype):
-            return np.asarray(self._random.normal(size=shape) + 1j * self._random.normal(size=shape))
+            return self._random.normal(size=shape) + 1j * self._random.normal(size=shape)
         if domain.low.size == 1 and _KEEP_PROBABILITY.search(name):
             return np.ones(shape)  # which turns dropout off, so that there is something to compare
         if domain.is_positive or not shape:

@@ -29,7 +29,7 @@ def as_html(result: Report | SuiteReport) -> bytes:
     page = environment.get_template("report.html").render(
         title=result.model,
         suite=suite,
-        reports=suite.reports if suite else [result],
+        reports=[result] if suite is None else suite.reports,
         text=text,
         figures=figures,
         show=show,

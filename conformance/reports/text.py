@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from tfthaw.conformance.report import Check, Culprit, Report, SuiteReport
+from tfthaw.conformance.report import Check, Culprit, Report, SuiteReport, Verdict
 from tfthaw.conformance.tolerances import Peak, show
 from tfthaw.text import printable, table_lines
 
-VERDICTS = {
+VERDICTS: dict[Verdict, str] = {
     "passed": "the results match",
     "weak": "the results match, but prove little",
     "differs": "the results differ",
@@ -77,10 +77,10 @@ def describe(report: Report) -> str:
 
 def _culprit_lines(culprit: Culprit) -> list[str]:
     rows: list[tuple[str, str]] = [("found in", culprit.where)]
-    rows += [(f"attribute {name}", value) for name, value in culprit.attributes.items()]
-    rows += [(f"input {name}", value) for name, value in culprit.inputs.items()]
+    rows += [("attribute", f"{name} = {value}") for name, value in culprit.attributes.items()]
+    rows += [("input", f"{name} = {value}") for name, value in culprit.inputs.items()]
     if culprit.companions:
-        rows.append(("tested together with", ", ".join(culprit.companions)))
+        rows.append(("tested with", ", ".join(culprit.companions)))
     if culprit.difference:
         rows.append(("result", str(culprit.difference)))
         rows += [

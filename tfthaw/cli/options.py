@@ -44,18 +44,20 @@ def names(lists: list[str] | str | None) -> list[str]:
     return [name.strip() for name in joined.split(",") if name.strip()]
 
 
-def open_model(path: Path, tags: str | None = None, init: list[str] | None = None, **settings: Any) -> "Model":
+def open_model(
+    path: Path, tags: str | None = None, init: list[str] | None = None, timeout: float | None = None, **settings: Any
+) -> "Model":
     from tfthaw.executor.model import load
 
     model = load(path, tags=names(tags) or None, **settings)
     for op in names(init):
-        model.run([f"^{op.removeprefix('^').partition(':')[0]}"])
+        model.run([f"^{op.removeprefix('^').partition(':')[0]}"], timeout=timeout)
     return model
 
 
 def read_feeds(model: "Model | Comparison", inputs: list[str] | None, files: list[Path] | None) -> dict[str, Any]:
     """By tensor name. An --input replaces the array of the same name in a --feeds file."""
-    feeds = {}
+    feeds: dict[str, Any] = {}
     for file in files or ():
         feeds |= {str(model.graph.feed_name(name)): array for name, array in _named_arrays(file).items()}
     given = set()

@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+
+import tfthaw
+from tests.conformance.support import (
+    CASES,
+    PLAIN,
+    TF2ONNX_EXPORT,
+    constant,
+    floats,
+    graph,
+    mistaking,
+    placeholder,
+    tampering,
+)
+from tfthaw.conformance.cases import read_case
+from tfthaw.errors import FormatError, InputError
+
+CHAIN = graph(
+    placeholder("x", [8]),
+    floats("a", "Tanh", "x"),
+    floats("b", "Exp", "a"),
+    floats("c", "Sin", "b"),
+    constant("k", 1000),
+    floats("d", "Mul", "c", "k"),
+    floats("e", "Cos", "d"),
+    floats("y", "Neg", "e"),
+)
+FEEDS = {"x": np.linspace(-1, 1, 8)}
+
+
+@pytest.mark.parametrize(
+    ("case", "op", "other"),
+    [
+        ("segment_message_passing", "UnsortedSegmentSum", "UnsortedSegmentMax"),
+        ("gelu_erfc", "Erfc", "Erf"),
+        ("tf1_variable_scatter_add", "ScatterAdd", "ScatterSub"),
+        ("saved_model_resource_scatter_add", "ResourceScatterAdd", "ResourceScatterSub"),
+        ("keras3_export", "Sigmoid", "Tanh"),
+        ("frozen_const_feeds_ref_ops", "ScatterAdd", "ScatterSub"),
+    ],
+)
+def test_names_a_planted_fault_and_reduces_to_it(case, op, other, tmp_path):
+    faulty = mistaking(op, other)
+    report = tfthaw.compare(CASES / case, engine=faulty, reduce=tmp_path)
+    assert (report.exit_status, report.culprit.op, report.culprit.cause) == (1, op, "op"), str(report)
+    assert tfthaw.compare(tmp_path).ok
+    assert tfthaw.compare(tmp_path, engine=faulty).culprit.op == op
+    kept = tfthaw.load(read_case(tmp_path).model).graph.nodes.values()
+    assert [node.op for node in kept].count(op) == 1 and len(kept) < len(report.nodes)
+
+
+def test_names_the_first_of_two_faults():
+    model = graph(placeholder("x", [4]), floats("first", "Sin", "x"), floats("second", "Sin", "first"))
+    culprit = tfthaw.compare(model, {"x": [0, 1, 2, 3]}, PLAIN, engine=mistaking("Sin", "Cos")).culprit
+    assert (culprit.node, culprit.attributes) == ("first", {"T": "float32"})
+    assert culprit.inputs == {"x:0": "float32[4] 0, 1, 2, 3"}
+    assert culprit.difference.samples[0] == ((0,), 0, 1)
+
+
+def test_tells_grown_rounding_from_a_wrong_op():
+    def nudged(subject):
+        """Every Exp is a little too large."""
+        engine = tampering(lambda name, array, *_: array)(subject)
+        plain = engine.run
+
+        def run(fetches, feeds):
+            if "b:0" not in feeds and feeds.keys() & {"x:0", "a:0"}:
+                feeds = feeds | {"b:0": plain(["b:0"], feeds)[0] * np.float32(1 + 5e-6)}
+            return plain(fetches, feeds)
+
+        engine.run = run
+        return engine
+
+    culprit = tfthaw.compare(CHAIN, FEEDS, PLAIN, engine=nudged).culprit
+    assert (culprit.node, culprit.cause) == ("e", "rounding")
+
+
+def test_finds_a_fault_that_only_joined_nodes_have(tmp_path):
+    def fuse_b_and_c(name, array, fetches, feeds):
+        joined = "b:0" not in fetches and feeds.keys().isdisjoint({"b:0", "c:0", "d:0", "e:0"})
+        return array + np.float32(1) if joined and name not in ("a:0", "b:0") else array
+
+    culprit = tfthaw.compare(CHAIN, FEEDS, PLAIN, engine=tampering(fuse_b_and_c), reduce=tmp_path).culprit
+    assert (culprit.node, culprit.cause, culprit.companions) == ("c", "optimisation", ("b (Exp)",))
+    assert (read_case(tmp_path).inputs, read_case(tmp_path).outputs) == (["a:0"], ["c:0"])
+
+
+def test_names_a_node_that_fails(tmp_path):
+    model = graph(placeholder("x", [2, 3]), floats("a", "Neg", "x"), floats("y", "Add", "a", "x"))
+    report = tfthaw.compare(model, against=PLAIN, engine=mistaking("Add", "MatMul"), reduce=tmp_path)
+    assert (report.exit_status, report.culprit.node, report.culprit.cause) == (1, "y", "error")
+    assert sorted(read_case(tmp_path).inputs) == ["a:0", "x:0"]
+
+
+def test_names_the_scatter_that_tf2onnx_converts_wrongly(tmp_path):
+    pytest.importorskip("onnxruntime")
+    report = tfthaw.compare(CASES / "scatter_nd_duplicates", engine=TF2ONNX_EXPORT, reduce=tmp_path)
+    assert (report.culprit.node, report.culprit.op, report.culprit.cause) == ("ScatterNd", "ScatterNd", "op")
+    assert tfthaw.compare(tmp_path).ok
+    model = CASES / "scatter_nd_duplicates" / "model.pb"
+    assert tfthaw.compare(model, against=PLAIN, engine=TF2ONNX_EXPORT).culprit.op == "ScatterNd"
+
+
+def test_refuses_an_onnx_file_of_something_else():
+    pytest.importorskip("onnxruntime")
+    with pytest.raises(InputError, match="is none of the model's"):
+        tfthaw.compare(CASES / "gelu_erfc", engine=TF2ONNX_EXPORT)
+    with pytest.raises(FormatError, match="not an ONNX model"):
+        tfthaw.compare(CASES / "gelu_erfc", engine=CASES / "gelu_erfc" / "case.json")

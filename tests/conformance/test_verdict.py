@@ -1,0 +1,145 @@
+import numpy as np
+import pytest
+
+import tfthaw
+from tests.conformance.support import (
+    CASES,
+    PLAIN,
+    constant,
+    floats,
+    gather,
+    graph,
+    mistaking,
+    node,
+    placeholder,
+    shape_attribute,
+    tampering,
+)
+from tfthaw.conformance.engines.native import NativeEngine
+from tfthaw.errors import InputError, UnsupportedError
+
+X = placeholder("x", [None, 3])
+NOISE = (constant("size", [3], np.int32), node("noise", "RandomUniform", "size", T=np.int32, dtype=np.float32))
+VARIABLE = node("v", "VariableV2", dtype=np.float32, shape=shape_attribute([3]))
+
+
+def statuses(report):
+    return {check.name: check.status for check in report.checks}
+
+
+def test_random_and_constant_outputs_never_pass():
+    model = graph(
+        X,
+        *NOISE,
+        floats("noisy", "Add", "x", "noise"),
+        floats("nothing", "Floor", "noise"),
+        floats("undisturbed", "Add", "x", "nothing"),
+        floats("zero", "Sub", "x", "x"),
+        floats("plain", "Tanh", "x"),
+    )
+    report = tfthaw.compare(model, against=PLAIN)
+    assert statuses(report) == {"noisy:0": "unchecked", "undisturbed:0": "weak", "zero:0": "weak", "plain:0": "passed"}
+    assert report.exit_status == 0
+    assert tfthaw.compare(model, against=PLAIN, outputs="noisy").exit_status == 2
+    assert (
+        tfthaw.compare(model, against=PLAIN, outputs="undisturbed", engine=mistaking("Floor", "Ceil")).exit_status == 1
+    )
+
+
+def test_randomness_is_followed_through_an_initialiser():
+    model = graph(
+        X,
+        *NOISE,
+        VARIABLE,
+        floats("v/Assign", "Assign", "v", "noise"),
+        node("init", "NoOp", "^v/Assign"),
+        floats("y", "Mul", "x", "v"),
+    )
+    report = tfthaw.compare(model, against=PLAIN)
+    assert statuses(report) == {"y:0": "unchecked"} and "noise" in report.checks[0].note
+
+
+def test_a_variable_that_no_output_shows_is_compared():
+    model = graph(
+        placeholder("x", [3]),
+        VARIABLE,
+        constant("zeros", [0, 0, 0]),
+        floats("v/Assign", "Assign", "v", "zeros"),
+        node("init", "NoOp", "^v/Assign"),
+        floats("update", "AssignAdd", "v", "x"),
+        floats("y", "Neg", "x", "^update"),
+    )
+    report = tfthaw.compare(model, against=PLAIN, engine=mistaking("AssignAdd", "AssignSub"), trials=2, runs=4)
+    assert (statuses(report), report.runs) == ({"y:0": "passed", "v": "differs"}, 8)
+    assert report.culprit.node == "update"
+
+
+def test_a_fault_that_needs_a_second_run():
+    model = CASES / "tf1_variable_scatter_add" / "model.pb"
+
+    class Forgetful(NativeEngine):
+        def run(self, fetches, feeds):
+            self.reset()
+            return super().run(fetches, feeds)
+
+    options = {"against": PLAIN, "engine": lambda subject: Forgetful(subject.load(), subject.init), "culprit": False}
+    assert tfthaw.compare(model, runs=1, **options).ok
+    assert not tfthaw.compare(model, runs=2, **options).ok
+
+
+def test_an_edge_case_must_fail_on_both_sides_or_on_neither():
+    model = graph(placeholder("ids", [4], np.int32), constant("table", [1, 2, 3]), gather("y", "table", "ids"))
+
+    class Wrapping(NativeEngine):
+        def run(self, fetches, feeds):
+            return super().run(fetches, {name: np.where(ids < 0, ids + 3, ids) for name, ids in feeds.items()})
+
+    assert tfthaw.compare(model, against=PLAIN, edge_cases=True).ok
+    report = tfthaw.compare(model, against=PLAIN, edge_cases=True, engine=lambda subject: Wrapping(subject.load()))
+    assert [finding.status for finding in report.findings] == ["passed", "differs"]
+    assert (report.exit_status, report.culprit.node, report.culprit.cause) == (1, "y", "error")
+
+
+def test_inputs_that_the_reference_refuses_check_nothing():
+    model = graph(placeholder("ids", [1], np.int32), constant("table", [1, 2, 3]), gather("y", "table", "ids"))
+    assert tfthaw.compare(model, {"ids": [3]}, PLAIN).exit_status == 2
+
+
+def test_the_narrowest_float_on_the_way_sets_the_tolerance():
+    model = graph(X, floats("y", "Tanh", "x"), node("wide", "Cast", "y", SrcT=np.float32, DstT=np.float64))
+    assert tfthaw.compare(model, against=PLAIN).checks[0].worst.tolerance == (1e-4, 1e-5)
+
+
+def test_rounding_noise_is_a_weak_match_on_generated_inputs_only():
+    off = tampering(lambda name, array, *_: array + np.float32(3e-4))
+    steep = graph(X, constant("k", 3000), floats("big", "Mul", "x", "k"), floats("y", "Sin", "big"))
+    options = {"against": PLAIN, "engine": off, "culprit": False}
+    assert tfthaw.compare(steep, **options).verdict == "weak"
+    assert tfthaw.compare(steep, {"x": [[0.3, 1.1, 2.2]]}, **options).verdict == "differs"
+    assert tfthaw.compare(steep, rtol=1e-4, **options).verdict == "differs"
+    assert tfthaw.compare(graph(X, floats("y", "Sin", "x")), **options).verdict == "differs"
+
+
+def test_a_loaded_model_keeps_its_state():
+    case = CASES / "tf1_variable_scatter_add"
+    model = tfthaw.load(case / "model.pb")
+    feeds = dict(zip(["indices", "updates"], np.load(case / "inputs.npz").values(), strict=True))
+    model.run("init")
+    model.run(None, feeds)
+    before = model.run(list(model.graph.variables))
+    assert tfthaw.compare(model, feeds, PLAIN).ok
+    np.testing.assert_equal(model.run(list(model.graph.variables)), before)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"trails": 2}, "did you mean 'trials'"), ({"trials": 0}, "at least 1"), ({"engine": "gpu"}, "not an engine")],
+)
+def test_bad_options(options, message):
+    with pytest.raises(InputError, match=message):
+        tfthaw.compare(graph(X, floats("y", "Neg", "x")), against=PLAIN, **options)
+
+
+def test_an_unsupported_op_is_an_error_and_not_a_difference():
+    with pytest.raises(UnsupportedError, match="Mystery"):
+        tfthaw.compare(graph(X, floats("y", "Neg", "x")), against=PLAIN, engine=mistaking("Neg", "Mystery"))
