@@ -75,7 +75,7 @@ def unbroadcast(g: Value, x: Value, *others: Shape | None) -> Value:
         and any(shape is None or (len(shape) >= -axis and shape[axis] != 1) for shape in others)
     ]
     g = sum_over(g, [axis for axis in stretched if x.dims[axis] == 1], keep_dims=True)
-    # Only a run can tell whether these have size 1. Arithmetic on sizes, unlike a branch, is folded once they are known.
+    # Only a run can tell whether these have size 1. The arithmetic on sizes is folded once they are known.
     repeats: dict[int, Size] = {
         axis % x.rank: ops.where(ops.apply("equal", ops.dim(x, axis), 1), ops.as_index(ops.dim(g, axis)), 1)
         for axis in stretched

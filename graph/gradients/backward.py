@@ -160,6 +160,11 @@ def _carried(node: Node, gs: Gradients, active: Collection[Value]) -> list[int]:
         needed |= more_needed
 
 
+def _new_tape(item: Value) -> Value:
+    shape = item.shape if isinstance(item.type, TensorType) else None
+    return lists.list_new(lists.encode_shape(shape), 0, -1, dtype=item.dtype)
+
+
 def _record(node: Node, positions: Sequence[int]) -> Sequence[Value]:
     """Run a loop again. Gives the number of iterations and, for each position, a list of the state before each."""
     test, body = node.regions
@@ -170,7 +175,7 @@ def _record(node: Node, positions: Sequence[int]) -> Sequence[Value]:
         pushed = [lists.list_push(tape, state[k]) for k, tape in zip(positions, tapes, strict=True)]
         return [*_Replay().inline(body, *state), count + 1, *pushed]
 
-    empty = [lists.list_new(-1, 0, -1, dtype=node.inputs[k].dtype) for k in positions]
+    empty = [_new_tape(body.inputs[k]) for k in positions]
     initial = [*node.inputs, ops.as_index(0), *empty]
     return ops.loop(lambda *values: _Replay().inline(test, *values[:arity])[0], step, initial)[arity:]
 

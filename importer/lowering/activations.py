@@ -2,6 +2,7 @@
 
 from tfthaw.errors import ShapeError
 from tfthaw.graph import ops
+from tfthaw.graph.gradients.markers import differentiated_as
 from tfthaw.graph.ir import Value
 from tfthaw.graph.ops import networks
 from tfthaw.graph.types import merge_shapes
@@ -34,7 +35,7 @@ def Relu(x: Value) -> Value:
 
 @lowers()
 def Relu6(x: Value) -> Value:
-    return ops.apply("minimum", Relu(x), 6)
+    return differentiated_as(ops.apply("minimum", Relu(x), 6), lambda: ops.where(x < 6, Relu(x), 6))
 
 
 @lowers()
@@ -142,7 +143,15 @@ def SoftmaxCrossEntropyWithLogits(logits: Value, labels: Value) -> tuple[Value, 
     if logits.rank != 2 or logits.dims[1] in (1, None):
         logits = ops.with_rank(ops.broadcast(logits, ops.shape(logits + labels)), 2, "the broadcast logits")
     terms = ops.with_rank(labels * -LogSoftmax(logits), 2, "the broadcast labels")
-    return ops.reduce(terms, reduction="sum", axes=(1,)), Softmax(logits) - labels
+    loss = ops.reduce(terms, reduction="sum", axes=(1,))
+
+    def as_if_normalised() -> Value:
+        """TensorFlow's gradient for the logits is softmax - labels, whatever the labels add up to."""
+        shortfall = 1 - ops.reduce(ops.broadcast(labels, ops.shape(terms)), reduction="sum", axes=(1,))
+        log_total = ops.reduce(logits - LogSoftmax(logits), reduction="mean", axes=(1,))
+        return loss + ops.stop_gradient(shortfall) * log_total
+
+    return differentiated_as(loss, as_if_normalised), Softmax(logits) - labels
 
 
 @lowers()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from tfthaw.errors import GraphError
 from tfthaw.graph import ops
+from tfthaw.graph.gradients.markers import differentiated_as
 from tfthaw.graph.ir import Value
 from tfthaw.graph.resampling import clamp, round_half_away
 from tfthaw.importer.lowering.activations import same_shape
@@ -44,6 +45,12 @@ class Grid(NamedTuple):
             return x
         return ops.where(self.is_unset, otherwise, x)
 
+    def passing(self, snapped: Value, x: Value, low: Value, high: Value) -> Value:
+        """The gradient goes straight through to `x` inside the range, and outside it to the bound that is passed."""
+        return differentiated_as(
+            snapped, lambda: self.unless_unset(ops.where(x < self.low, low, ops.where(x > self.high, high, x)), x)
+        )
+
 
 def _from_attributes(low: float, high: float) -> tuple[Value, Value]:
     if not low < high:
@@ -58,7 +65,9 @@ def _bounds(x: Value, low: Value, high: Value, node: NodeContext) -> list[Value]
 
 @lowers()
 def FakeQuantWithMinMaxArgs(x: Value, *, min: float, max: float, num_bits: int, narrow_range: bool) -> Value:
-    return Grid.of(*_from_attributes(min, max), num_bits, narrow_range).snap(x)
+    low, high = _from_attributes(min, max)
+    grid = Grid.of(low, high, num_bits, narrow_range)
+    return grid.passing(grid.snap(x), x, low, high)
 
 
 @lowers("FakeQuantWithMinMaxVarsPerChannel")
@@ -67,7 +76,7 @@ def FakeQuantWithMinMaxVars(
 ) -> Value:
     low, high = _bounds(x, low, high, node)
     grid = Grid.of(low, high, num_bits, narrow_range)
-    return grid.unless_unset(grid.snap(x, divide=not low.rank), 0)
+    return grid.passing(grid.unless_unset(grid.snap(x, divide=not low.rank), 0), x, low, high)
 
 
 def _where(condition: Value, gradient: Value) -> Value:
@@ -95,7 +104,7 @@ def FakeQuantWithMinMaxVarsGradient(
     return [inside, *(grid.unless_unset(each, 0) for each in outside)]
 
 
-@lowers("QuantizeAndDequantizeV3", "QuantizeAndDequantizeV4")
+@lowers("QuantizeAndDequantizeV3")
 def QuantizeAndDequantizeV2(
     x: Value,
     low: Value,
@@ -123,10 +132,42 @@ def QuantizeAndDequantizeV2(
     by_low, by_high = largest_scale(low, first), largest_scale(high, last)
     low_decides = by_low < by_high
     inverse = ops.where(low_decides, low / first, high / last)
-    if range_given:
-        x = clamp(x, ops.where(low_decides, low, inverse * first), ops.where(low_decides, inverse * last, high))
-    scaled = x * ops.where(low_decides, by_low, by_high)
-    return (round_half_up(scaled) if round_mode == "HALF_UP" else ops.apply("round", scaled)) * inverse
+    bounds = ops.where(low_decides, low, inverse * first), ops.where(low_decides, inverse * last, high)
+    scaled = (clamp(x, *bounds) if range_given else x) * ops.where(low_decides, by_low, by_high)
+    rounded = round_half_up(scaled) if round_mode == "HALF_UP" else ops.apply("round", scaled)
+    return differentiated_as(rounded * inverse, lambda: x)
+
+
+def _is_inside(x: Value, low: Value, high: Value, axis: int) -> Value:
+    return (x >= along(low, x, axis)) & (x <= along(high, x, axis))
+
+
+@lowers()
+def QuantizeAndDequantizeV4(
+    x: Value,
+    low: Value,
+    high: Value,
+    *,
+    signed_input: bool,
+    range_given: bool,
+    narrow_range: bool,
+    axis: int,
+    num_bits: int,
+    round_mode: str,
+) -> Value:
+    """Differs from V2 in its gradient alone, which is zero outside the bounds."""
+    y = QuantizeAndDequantizeV2(
+        x,
+        low,
+        high,
+        signed_input=signed_input,
+        range_given=range_given,
+        narrow_range=narrow_range,
+        axis=axis,
+        num_bits=num_bits,
+        round_mode=round_mode,
+    )
+    return differentiated_as(y, lambda: ops.where(_is_inside(x, low, high, axis), x, 0))
 
 
 @lowers()
@@ -139,5 +180,5 @@ def QuantizeAndDequantize(
 
 @lowers()
 def QuantizeAndDequantizeV4Grad(gradient: Value, x: Value, low: Value, high: Value, *, axis: int) -> list[Value]:
-    inside = (x >= along(low, x, axis)) & (x <= along(high, x, axis))
+    inside = _is_inside(x, low, high, axis)
     return [_where(inside, gradient), *(ops.zeros(ops.shape(each), x.dtype) for each in (low, high))]

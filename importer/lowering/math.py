@@ -8,6 +8,7 @@ import numpy as np
 from tfthaw.errors import ShapeError
 from tfthaw.graph import ops
 from tfthaw.graph.checks import common_dtype
+from tfthaw.graph.gradients.markers import differentiated_as
 from tfthaw.graph.ir import Value
 from tfthaw.graph.ops.lists import list_add
 from tfthaw.graph.types import Shape, TensorType, Type, broadcast_shapes, merge_shapes
@@ -124,29 +125,44 @@ def _zero_with(factor: Value, result: Value) -> Value:
     return ops.where(ops.apply("equal", factor, 0), 0, result)
 
 
+def _quotient(factor: Value, x: Value, y: Value) -> Value:
+    """x / y, which is zero wherever `factor` is, as are its gradients."""
+    return differentiated_as(
+        _zero_with(factor, x / y), lambda: _zero_with(factor, x / ops.where(ops.apply("equal", factor, 0), 1, y))
+    )
+
+
+def _times_logarithm(function: str, x: Value, y: Value) -> Value:
+    """Where x is zero, so are the result and the gradient for y."""
+    return differentiated_as(
+        _zero_with(x, x * ops.apply(function, y)),
+        lambda: x * ops.apply(function, ops.where(ops.apply("equal", x, 0), ops.stop_gradient(y), y)),
+    )
+
+
 @lowers()
 def DivNoNan(x: Value, y: Value) -> Value:
-    return _zero_with(y, x / y)
+    return _quotient(y, x, y)
 
 
 @lowers()
 def MulNoNan(x: Value, y: Value) -> Value:
-    return _zero_with(y, x * y)
+    return differentiated_as(_zero_with(y, x * y), lambda: x * y)
 
 
 @lowers()
 def Xdivy(x: Value, y: Value) -> Value:
-    return _zero_with(x, x / y)
+    return _quotient(x, x, y)
 
 
 @lowers()
 def Xlogy(x: Value, y: Value) -> Value:
-    return _zero_with(x, x * ops.apply("log", y))
+    return _times_logarithm("log", x, y)
 
 
 @lowers()
 def Xlog1py(x: Value, y: Value) -> Value:
-    return _zero_with(x, x * ops.apply("log1p", y))
+    return _times_logarithm("log1p", x, y)
 
 
 @lowers("AccumulateNV2", ignore=["shape"])
@@ -209,7 +225,7 @@ def _truncated(x: Value, target: DType) -> Value:
 @lowers()
 def Cast(x: Value, *, DstT: DType, Truncate: bool) -> Value:
     if Truncate and all(dtypes.is_float(dtype) or dtypes.is_complex(dtype) for dtype in (x.dtype, DstT)):
-        x = _truncated(x, DstT)
+        return ops.cast(differentiated_as(_truncated(x, DstT), lambda: x), dtype=DstT)
     return ops.cast(x, dtype=DstT)
 
 

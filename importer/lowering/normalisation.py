@@ -3,7 +3,10 @@
 A batch norm is x * factor + shift, with both vectors computed apart from x so that constant statistics fold.
 """
 
+from functools import partial
+
 from tfthaw.graph import ops
+from tfthaw.graph.gradients.markers import differentiated_as
 from tfthaw.graph.ir import Value
 from tfthaw.graph.ops import networks
 from tfthaw.importer.lowering.activations import channel_axis, per_channel, same_shape, widened
@@ -73,6 +76,7 @@ def FusedBatchNorm(
     else:
         y = channels.normalise(scale, offset, mean, variance, epsilon)
         statistics = [mean, variance, mean, variance]
+    statistics = [differentiated_as(each, partial(ops.stop_gradient, each)) for each in statistics]  # as in TensorFlow
     outputs = [ops.cast(y, dtype=x.dtype), *statistics, ops.constant(0, scale.dtype)]
     return outputs[: len(node.source.output_dtypes())]
 

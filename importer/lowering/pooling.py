@@ -5,6 +5,7 @@ from typing import Any
 
 from tfthaw.errors import GraphError
 from tfthaw.graph import ops
+from tfthaw.graph.gradients.markers import differentiated_as
 from tfthaw.graph.ir import Value
 from tfthaw.graph.ops import pooling
 from tfthaw.graph.types import merge_shapes
@@ -42,13 +43,25 @@ def _pool_channels(x: Value, window: tuple[int, ...], strides: tuple[int, ...]) 
     return ops.reduce(runs, reduction="max", axes=(-1,))
 
 
+def _is_largest(patches: Value, y: Value) -> Value:
+    return abs(patches - y[..., None, :]) < TIE_TOLERANCE
+
+
 @lowers("MaxPoolV2", "MaxPool3D", ignore=GEOMETRY)
 def MaxPool(x: Value, ksize: Value | None = None, strides: Value | None = None, *, node: NodeContext) -> Value:
     layout, (window, steps) = _steps(node, (ksize, strides))
     x, window = layout.enter(x), layout.arrange(window, "ksize")
     if window[-1] != 1:
         return layout.leave(_pool_channels(x, window, layout.arrange(steps, "strides")))
-    return layout.leave(pooling.pool(x, reduction="max", **_geometry(node, ksize, strides)[1]))
+    geometry = _geometry(node, ksize, strides)[1]
+    y = pooling.pool(x, reduction="max", **geometry)
+
+    def all_maxima() -> Value:
+        """See MaxPool3DGrad."""
+        patches = Windows(x, **geometry).patches(0)
+        return ops.reduce(ops.where(_is_largest(patches, y), patches, 0), reduction="sum", axes=(-2,))
+
+    return layout.leave(differentiated_as(y, all_maxima) if node.op == "MaxPool3D" else y)
 
 
 @lowers("AvgPool3D", ignore=GEOMETRY)
@@ -80,8 +93,7 @@ def MaxPool3DGrad(x: Value, y: Value, gradient: Value, *, node: NodeContext) -> 
     x, y, gradient = layout.enter(x), layout.enter(y, "the output"), layout.enter(gradient, "the gradient")
     windows = Windows(x, **geometry)
     merge_shapes(windows.check_output(gradient).shape, y.shape, "the gradient must have the shape of the output")
-    is_largest = abs(windows.patches(0) - y[..., None, :]) < TIE_TOLERANCE
-    shares = ops.where(is_largest, ops.cast(gradient, dtype=x.dtype)[..., None, :], 0)
+    shares = ops.where(_is_largest(windows.patches(0), y), ops.cast(gradient, dtype=x.dtype)[..., None, :], 0)
     return layout.leave(ops.cast(windows.add_back(shares), dtype=gradient.dtype))
 
 

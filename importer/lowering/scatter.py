@@ -4,6 +4,7 @@ from typing import Any
 
 from tfthaw.errors import GraphError, ShapeError
 from tfthaw.graph import ops
+from tfthaw.graph.gradients.markers import differentiated_as
 from tfthaw.graph.ir import Effect, Value
 from tfthaw.graph.ops import state
 from tfthaw.graph.types import describe_shape
@@ -116,7 +117,16 @@ def DynamicStitch(indices: list[Value], data: list[Value]) -> Value:
         rows.append(ops.reshape(part, ops.vector([ops.dim(positions[-1], 0), *ops.sizes(part)[ids.rank :]])))
     ids, updates = ops.concat(*positions, axis=0), ops.concat(*rows, axis=0)
     count = ops.apply("maximum", ops.as_index(ops.reduce(ids, reduction="max", axes=(0,))), -1) + 1
-    return ops.scatter(ops.zeros([count, *ops.sizes(updates)[1:]], updates.dtype), ids, updates, combiner="replace")
+    blank = ops.zeros([count, *ops.sizes(updates)[1:]], updates.dtype)
+
+    def from_winners() -> Value:
+        """Unlike in a scatter, a row that a later one overwrites has no gradient."""
+        order = ops.iota(ops.dim(ids, 0))
+        winners = ops.scatter(ops.fill([count], -1, order.dtype), ids, order, combiner="replace")
+        kept = ops.where(ops.apply("equal", ops.gather(winners, ids), order), ids, -1)
+        return ops.scatter(blank, kept, updates, out_of_range="drop")
+
+    return differentiated_as(ops.scatter(blank, ids, updates, combiner="replace"), from_winners)
 
 
 @lowers()

@@ -10,6 +10,7 @@ import numpy as np
 import tfthaw
 from tests.graphs import const, node
 from tests.ops import recordings
+from tfthaw.importer.source import SourceNode
 from tfthaw.kernels import dtypes
 
 FILE = recordings.FOLDER.with_name("gradients.json.xz")
@@ -24,7 +25,7 @@ def xs_of(recording):
 
 
 def weights_of(recording):
-    """A factor for each element of each float result: a plain sum would hide a gradient that goes to the wrong place."""
+    """A factor for each element of each float result: a plain sum would hide a misplaced gradient."""
     weights = {}
     for fetch, result in zip(recording.fetches, recording.results[0], strict=True):
         if is_inexact(result):
@@ -39,8 +40,18 @@ def is_eligible(recording):
     return bool(recording.results and not recording.random and xs_of(recording) and weights_of(recording))
 
 
-def weighted_model(recording, exact_shapes=True, **settings):
-    """The initialised model, and the names of its weighted results."""
+def _doubled(item):
+    if isinstance(item, np.ndarray):
+        return item.astype(_doubled(item.dtype))
+    return np.dtype("float64") if isinstance(item, np.dtype) and item == np.float32 else item
+
+
+def in_double(feeds):
+    return {name: _doubled(feed) for name, feed in feeds.items()}
+
+
+def weighted_model(recording, exact_shapes=True, double=False, **settings):
+    """The initialised model, and the names of its weighted results. With `double`, float32 becomes float64."""
     source, ys = recording.source(exact_shapes), []
     for k, (fetch, weight) in enumerate(weights_of(recording).items()):
         added = [
@@ -49,6 +60,8 @@ def weighted_model(recording, exact_shapes=True, **settings):
         ]
         source.graph.nodes.update({each.name: each for each in added})
         ys.append(f"weighted{k}")
+    for name, old in list(source.graph.nodes.items()) if double else ():
+        source.graph.nodes[name] = SourceNode(name, old.op, old.inputs, old.controls, in_double(old.attrs))
     model = tfthaw.Model(source, **settings)
     for op in recording.init:
         model.run([f"^{op}"])
