@@ -24,10 +24,14 @@ def cython_sources() -> list[Path]:
     return [path for layer in ("kernels", "executor") for path in sorted(Path("tfthaw", layer).rglob("*.pyx"))]
 
 
+def module_name(source: Path) -> str:
+    return ".".join(source.with_suffix("").parts)
+
+
 def extensions(sources: list[Path]) -> list[Extension]:
     modules = [
         Extension(
-            ".".join(source.with_suffix("").parts),
+            module_name(source),
             [str(source)],
             include_dirs=[numpy.get_include(), "tfthaw/kernels/cpu", "tfthaw/kernels/cpu/simd"],
             define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
@@ -35,8 +39,7 @@ def extensions(sources: list[Path]) -> list[Extension]:
         )
         for source in sources
     ]
-    translated = cythonize(modules, build_dir="build/cython", compiler_directives=DIRECTIVES)
-    return [variant for module in translated for variant in instruction_set_variants(module)]
+    return [variant for module in modules for variant in instruction_set_variants(module)]
 
 
 def instruction_set_variants(module: Extension) -> list[Extension]:
@@ -57,6 +60,18 @@ class ParallelBuild(build_ext):
     def finalize_options(self) -> None:
         super().finalize_options()
         self.parallel = self.parallel or os.cpu_count()
+
+    def build_extensions(self) -> None:
+        # Translated only now, so that making an sdist or reading the metadata is quick.
+        modules = {ext.sources[0]: copy.copy(ext) for ext in self.extensions}
+        for source, module in modules.items():
+            module.name = module_name(Path(source))
+        translated = cythonize(list(modules.values()), build_dir="build/cython", compiler_directives=DIRECTIVES)
+        by_name = {module.name: module for module in translated}
+        for ext in self.extensions:
+            module = by_name[modules[ext.sources[0]].name]
+            ext.sources, ext.depends = module.sources, module.depends
+        super().build_extensions()
 
     def build_extension(self, ext: Extension) -> None:
         # Variants share a C file, so each needs a folder of its own for the object file.
