@@ -1,10 +1,13 @@
 """A dict of bounded size."""
 
-import threading
 from typing import TypeVar
+
+from tfthaw.kernels.locks import new_lock
 
 Key = TypeVar("Key")
 Item = TypeVar("Item")
+
+_keeping = new_lock()
 
 
 class BoundedCache(dict[Key, Item]):
@@ -12,10 +15,9 @@ class BoundedCache(dict[Key, Item]):
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._lock = threading.Lock()
 
     def keep(self, key: Key, item: Item) -> Item:
-        with self._lock:
+        with _keeping:
             if key not in self and len(self) >= self._capacity:
                 del self[next(iter(self))]
             self[key] = item

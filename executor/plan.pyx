@@ -2,6 +2,7 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.contextvars cimport get_value
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Free, PyMem_Malloc, PyMem_Realloc
 from libc.stdint cimport int32_t, int64_t
@@ -9,6 +10,9 @@ from libc.string cimport memcpy
 
 from tfthaw.kernels.cpu.kernel cimport OK, Kernel, Status
 from tfthaw.kernels.cpu.pool cimport nanoseconds, swap_thread_limit
+
+from contextvars import ContextVar
+from numbers import Real
 
 import numpy as np
 
@@ -20,6 +24,9 @@ from tfthaw.graph.types import TensorType
 cnp.import_array()
 
 FAULTS = (Error, MemoryError, *KERNEL_FAULTS)
+
+# The timeout of the run in progress and the nanosecond at which it is up, for the plans that its steps run too.
+cdef object current_deadline = ContextVar("deadline", default=None)
 
 cdef enum Opcode:
     RUN
@@ -282,7 +289,7 @@ cdef class Plan:
         frame.position += 1
         return 0
 
-    cdef int execute(self, Frame* frame, list slots, object timeout, double[::1] times) except -1:
+    cdef int execute(self, Frame* frame, list slots, tuple deadline, double[::1] times) except -1:
         cdef long long started = nanoseconds(), before = started, now
         cdef bint profiled = times is not None
         cdef Py_ssize_t position
@@ -296,13 +303,13 @@ cdef class Plan:
                     self.raise_fault(frame)
             else:
                 self.run_with_gil(frame, slots)
-            if profiled or timeout is not None or frame.next_pause == 0:
+            if profiled or deadline is not None or frame.next_pause == 0:
                 PyErr_CheckSignals()
                 now = nanoseconds()
                 if profiled:
                     times[position] += (now - before) * 1e-9
-                if timeout is not None and (now - started) * 1e-9 > timeout:
-                    raise LimitError(f"the run was stopped at its timeout of {timeout} s")
+                if deadline is not None and now > deadline[1]:
+                    raise LimitError(f"the run was stopped at its timeout of {deadline[0]} s")
                 before, frame.next_pause = now, now + PAUSE_NANOSECONDS
         return 0
 
@@ -313,12 +320,14 @@ cdef class Plan:
         cdef cnp.ndarray arena = None
         cdef Py_ssize_t k
         cdef int outer_limit
+        cdef tuple deadline = get_value(current_deadline) if timeout is None else deadline_after(timeout)
         frame.addresses = <char**>PyMem_Malloc((len(slots) + self.widest) * sizeof(char*))
         if frame.addresses == NULL:
             raise MemoryError
         frame.operands, frame.position = frame.addresses + len(slots), len(self.steps)
         frame.addresses[CONSTANTS] = NULL
         outer_limit = swap_thread_limit(self.threads)
+        token = None if timeout is None else current_deadline.set(deadline)
         try:
             if self.arena_size:
                 arena = self.arenas.pop() if self.arenas else None
@@ -331,9 +340,9 @@ cdef class Plan:
                 (<Slot>self.inputs[k]).store(value, slots, frame.addresses)
             if self.python_calls:
                 with np.errstate(all="ignore"):
-                    self.execute(&frame, slots, timeout, times)
+                    self.execute(&frame, slots, deadline, times)
             else:
-                self.execute(&frame, slots, timeout, times)
+                self.execute(&frame, slots, deadline, times)
             return unshared([slots[k] for k in self.results])
         except FAULTS as error:
             origin = self.origins[frame.position] if frame.position < len(self.steps) else None
@@ -342,10 +351,18 @@ cdef class Plan:
             named = LimitError("the run is out of memory") if isinstance(error, MemoryError) else InputError(str(error))
             raise (named.at(*origin) if origin else named) from error
         finally:
+            if token is not None:
+                current_deadline.reset(token)
             swap_thread_limit(outer_limit)
             PyMem_Free(frame.addresses)
             if arena is not None:
                 self.arenas.append(arena)
+
+
+cdef tuple deadline_after(timeout):
+    if not isinstance(timeout, Real) or not timeout >= 0:
+        raise InputError(f"the timeout must be a number of seconds or None, not {timeout!r}")
+    return timeout, nanoseconds() + float(timeout) * 1e9
 
 
 cdef object read_only(cnp.ndarray array):

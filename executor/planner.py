@@ -23,6 +23,7 @@ from tfthaw.graph.ir import Graph, Node, Origin, Value
 from tfthaw.graph.matching import RESHAPING_OPS
 from tfthaw.graph.ops.control import DEFERRED, IF, WHILE
 from tfthaw.graph.types import TensorType, Type
+from tfthaw.kernels import limits
 from tfthaw.kernels.cpu import blas
 from tfthaw.kernels.dtypes import Array
 
@@ -41,16 +42,19 @@ class Setting:
     compiled: bool = True  # whether to use the compiled kernels
     arenas: list[Array] = field(default_factory=list)
     weights: Weights = field(default_factory=Weights)
+    gpu: int | None = None  # its number, for plans that use one
+    deterministic: bool = True  # whether a GPU must do without atomics where their order shows
 
 
 def plan_graph(graph: Graph, setting: Setting, outlines: bool = True) -> Plan:
     if setting.compiled:
         graph = optimise_for_shapes(graph, setting.weights)
-    planner = _Planner(setting, graph, outlines)
+    planner = Planner(setting, graph, outlines)
     inputs = [Place(value.type, in_slot=True) for value in graph.inputs]
     planner.region(graph, inputs)
     results = [planner.as_object(value) for value in graph.outputs]
     code, arena_size = plan_memory(planner.code, results)
+    limits.check_memory(arena_size, "the run")
     return Plan(code, inputs, results, arena_size, setting.arenas, setting.threads)
 
 
@@ -59,11 +63,11 @@ def _is_alias(node: Node) -> bool:
     return node.op.name in RESHAPING_OPS and is_bindable(node)
 
 
-def _pass_on(*objects: Any) -> tuple[Any, ...]:
+def pass_on(*objects: Any) -> tuple[Any, ...]:
     return objects
 
 
-class _Planner:
+class Planner:
     def __init__(self, setting: Setting, graph: Graph, outlines: bool) -> None:
         self.setting = setting
         self.outlines = outlines
@@ -147,6 +151,9 @@ class _Planner:
             return self.loop(node)
         if _is_alias(node):
             return [self.place(node.inputs[0])]
+        return self.in_numpy(node)
+
+    def in_numpy(self, node: Node) -> Sequence[Place]:
         inputs, types = [self.as_object(value) for value in node.inputs], [value.type for value in node.outputs]
         if node.op in (DEFERRED, STRETCH):
             inner = partial(plan_graph, setting=replace(self.setting, arenas=[]))
@@ -205,7 +212,7 @@ class _Planner:
                 self.code.append(Copy((source,), (copies[target],)))
         self.code += [Copy((source,), (target,)) for target, source in copies.items()]
         if objects:
-            self.code.append(Call(_pass_on, list(objects.values()), list(objects), True, self.origin))
+            self.code.append(Call(pass_on, list(objects.values()), list(objects), True, self.origin))
 
     def jump_on(self, selector: Value, targets: Sequence[Label]) -> None:
         if selector.size == 1 and selector.dtype.itemsize != 2:

@@ -8,6 +8,7 @@ from tfthaw.executor.caches import BoundedCache
 from tfthaw.executor.optimiser import optimise
 from tfthaw.executor.plan import Plan
 from tfthaw.executor.planner import Setting, plan_graph
+from tfthaw.graph.construction import constructing
 from tfthaw.graph.ir import Graph
 from tfthaw.graph.passes.freezing import freeze_variables, written_resources
 from tfthaw.graph.rewriter import Rewriter
@@ -21,6 +22,7 @@ PLANS_KEPT = 32
 class Program:
     """Variables that the graph only reads are taken as constants, except for those in `volatile`."""
 
+    @constructing()
     def __init__(self, graph: Graph, setting: Setting, volatile: frozenset[Cell] = frozenset()) -> None:
         self.source = graph
         self.setting = replace(setting, weights=Weights())
@@ -40,16 +42,21 @@ class Program:
     def current(self) -> "Program":
         """This program or, if a variable that it froze has changed, one that reads that variable in each run."""
         changed = [cell for cell, version in self.versions.items() if cell.version != version]
-        return Program(self.source, self.setting, self.volatile.union(changed)) if changed else self
+        return type(self)(self.source, self.setting, self.volatile.union(changed)) if changed else self
 
     def plan(self, shapes: tuple[tuple[int, ...], ...]) -> Plan:
-        if plan := self.plans.get(shapes):
-            return plan
+        return self.plans.get(shapes) or self.plans.keep(shapes, self._make_plan(shapes))
+
+    @constructing()
+    def _make_plan(self, shapes: tuple[tuple[int, ...], ...]) -> Plan:
         graph = self.graph
         types = [TensorType(value.dtype, shape) for value, shape in zip(graph.inputs, shapes, strict=True)]
         if types != [value.type for value in graph.inputs]:
             graph = Rewriter().apply(graph, types)
-        return self.plans.keep(shapes, plan_graph(graph, self.setting))
+        return self.planned(graph)
+
+    def planned(self, graph: Graph) -> Plan:
+        return plan_graph(graph, self.setting)
 
     def run(self, arrays: Sequence[Array], timeout: float | None = None) -> list[Array]:
         return self.plan(tuple([array.shape for array in arrays])).run(arrays, timeout)

@@ -12,6 +12,7 @@ from tfthaw.kernels.cpu.scatter import scatter
 from tfthaw.kernels.cpu.simd.scatter import try_scatter
 from tfthaw.kernels.dtypes import Array, DType
 from tfthaw.kernels.indexing import Shape, format_shape, shapes_match
+from tfthaw.kernels.locks import new_lock
 from tfthaw.kernels.state import Cell
 
 
@@ -22,7 +23,7 @@ class Variable:
 
     def __init__(self, initial_value: Any, dtype: Any = None, name: str = "Variable") -> None:
         value = to_tensor(initial_value, "the initial value", dtype)
-        self._attach(Cell(name), value.dtype, value.shape, threading.Lock())
+        self._attach(Cell(name), value.dtype, value.shape, new_lock())
         self._cell.assign(value)
 
     @classmethod
@@ -40,7 +41,7 @@ class Variable:
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         name, value, dtype, shape = state
-        self._attach(Cell(name, value), dtype, shape, threading.Lock())
+        self._attach(Cell(name, value), dtype, shape, new_lock())
 
     @property
     def name(self) -> str:

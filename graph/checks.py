@@ -3,7 +3,7 @@
 from tfthaw.errors import ShapeError
 from tfthaw.graph.ir import Value
 from tfthaw.graph.types import Shape, normalise_axis
-from tfthaw.kernels import dtypes
+from tfthaw.kernels import dtypes, limits
 from tfthaw.kernels.dtypes import DType
 
 
@@ -22,6 +22,7 @@ def check_integer(value: Value, role: str) -> None:
 def dims_of_rank(value: Value, rank: int, role: str) -> Shape:
     """The shape of a value that must have this rank."""
     if value.shape is None:
+        limits.check_rank(rank)
         return (None,) * rank
     if len(value.shape) != rank:
         raise ShapeError(f"{role} must have rank {rank}, not {value.type}")

@@ -55,6 +55,12 @@ def collapse_loops(nodes: Mapping[str, SourceNode]) -> dict[str, SourceNode | Lo
             collapsed[loop.name] = loop
             for position, result in enumerate(loop.results):
                 collapsed[result.node] = SourceNode(result.node, "Exit", (TensorName(loop.name, position),), (), {})
+    for item in collapsed.values():
+        for tensor in item.inputs:
+            if tensor.node in nodes and tensor.node not in collapsed:
+                raise GraphError(f"it uses {tensor} from inside a loop, other than through an Exit").at(
+                    item.name, item.op
+                )
     return collapsed
 
 
@@ -106,6 +112,8 @@ def _read_loop(frame_name: str, frame: dict[str, SourceNode], own: list[SourceNo
             enters = [source for source in sources if source.op in ENTER_OPS and source.inputs]
             if len(enters) != 1 or len(following) != 1:
                 raise GraphError("a loop's Merge needs one Enter and one NextIteration").at(node.name, node.op)
+            if enters[0].inputs[0].node in frame:
+                raise GraphError("its input is inside the loop that it enters").at(enters[0].name, enters[0].op)
             merged = TensorName(node.name, 0)
             names = (merged, *(TensorName(switch, side) for switch in switches.pop(merged, ()) for side in (0, 1)))
             step = TensorName(following[0].name, 0)

@@ -1,6 +1,5 @@
 """A model's graph as its user sees it: TensorFlow's names, with the types that can be inferred for them."""
 
-import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,12 +7,14 @@ from tfthaw.errors import Error, InputError, nearest
 from tfthaw.graph.ir import Graph
 from tfthaw.graph.types import HandleType, Shape, Type, describe_shape
 from tfthaw.importer import support
-from tfthaw.importer.endpoints import dtype_of, feed_type, find_outputs, node_named
+from tfthaw.importer.endpoints import dtype_of, feed_type, node_named
+from tfthaw.importer.outputs import find_outputs
 from tfthaw.importer.source import Signature, SourceModel, SourceNode, TensorName
 from tfthaw.importer.translator import Translator
 from tfthaw.importer.variables import VARIABLE_OPS, resource_name
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.dtypes import DType
+from tfthaw.kernels.locks import cached_property
 
 DEFAULT_SIGNATURE = "serving_default"
 
@@ -51,7 +52,7 @@ class ModelGraph:
     def nodes(self) -> Mapping[str, SourceNode]:
         return self.source.graph.nodes
 
-    @functools.cached_property
+    @cached_property
     def signature(self) -> Signature:
         """The model's own or, if it has none, that of the tensors which nothing uses and the inputs that they need."""
         if self.signature_name is not None:
@@ -60,12 +61,12 @@ class ModelGraph:
         inputs = self.translator.unfed_inputs((), outputs)
         return Signature({_key(tensor): tensor for tensor in inputs}, {_key(tensor): tensor for tensor in outputs})
 
-    @functools.cached_property
+    @cached_property
     def inputs(self) -> list[TensorInfo]:
         types = {key: feed_type(self.source.graph, tensor) for key, tensor in self.signature.inputs.items()}
         return [TensorInfo(str(self.signature.inputs[key]), t.dtype, t.shape, key) for key, t in types.items()]
 
-    @functools.cached_property
+    @cached_property
     def outputs(self) -> list[TensorInfo]:
         self._infer(list(self.signature.outputs.values()), self.signature.inputs.values())
         return [self._info(tensor, key) for key, tensor in self.signature.outputs.items()]
@@ -122,12 +123,12 @@ class ModelGraph:
         targets: Sequence[str] = (),
         types: dict[TensorName, Type] | None = None,
     ) -> tuple[Graph, list[TensorName]]:
-        """The core graph, and the names of its inputs: the feeds (None for their declared type), then any others needed."""
+        """The core graph, and the names of its inputs: the feeds (None for their declared type), then the rest."""
         names = [*feeds, *self.translator.unfed_inputs(list(feeds), fetches, targets)]
         inputs = {name: feeds.get(name) or feed_type(self.source.graph, name) for name in names}
         return self.translator.translate(inputs, fetches, targets, types), names
 
-    @functools.cached_property
+    @cached_property
     def variables(self) -> dict[str, HandleType]:
         """By the name under which TensorFlow keeps each."""
         nodes = [node for node in self.nodes.values() if node.op in VARIABLE_OPS]

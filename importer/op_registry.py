@@ -9,6 +9,7 @@ import numpy as np
 
 from tfthaw.importer.data_types import dtype_of, has_dtype, is_dtype
 from tfthaw.kernels.dtypes import DType
+from tfthaw.kernels.locks import cached_property
 
 
 class Argument(NamedTuple):
@@ -37,14 +38,14 @@ class AttrDefinition:
         self.minimum: int | None = row.get("minimum")  # of an int, or of the length of a list
         self._row = row
 
-    @functools.cached_property
+    @cached_property
     def default(self) -> Any:
         if not self.has_default:
             return None
         stored = self._row["default"]
         return tuple(map(self._decode, stored)) if self.is_list else self._decode(stored)
 
-    @functools.cached_property
+    @cached_property
     def allowed(self) -> tuple[Any, ...] | None:
         if "allowed" not in self._row:
             return None

@@ -4,7 +4,6 @@ A lowering is a function named after its op. It takes the op's inputs by positio
 list), and the attributes that it needs by keyword. It returns a value, a flat sequence of values, or None.
 """
 
-import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -14,6 +13,7 @@ from tfthaw.graph.ir import Value
 from tfthaw.importer.op_registry import OpDefinition
 from tfthaw.importer.source import FunctionRef, SourceModel, SourceNode
 from tfthaw.kernels import dtypes
+from tfthaw.kernels.locks import cached_property
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,6 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 class Importer(Protocol):
     source: SourceModel
     seed: int | None  # the user's, for random ops
+    shares_arrays: bool  # whether TensorArrays keep their elements behind the handle
 
     def call(self, function: FunctionRef, arguments: Sequence[Value]) -> list[Value]: ...
 
@@ -45,7 +46,7 @@ class Lowering:
     function: Callable[..., Any]
     ignored: frozenset[str]
 
-    @functools.cached_property
+    @cached_property
     def keywords(self) -> tuple[str, ...]:
         code = self.function.__code__
         return code.co_varnames[code.co_argcount : code.co_argcount + code.co_kwonlyargcount]
@@ -118,8 +119,16 @@ def _check_attributes(attrs: Mapping[str, Any], definition: OpDefinition, loweri
     for name, attribute in definition.attrs.items():
         if name in lowering.keywords and name not in attrs:
             raise GraphError(f"the attribute {name} is missing")
-        if attribute.kind == "type" and not attribute.allows(attrs[name]):
-            allowed = ", ".join(dict.fromkeys(map(dtypes.name_of, attribute.allowed or ())))
-            raise ShapeError(f"{name} must be one of {allowed}, not {dtypes.name_of(attrs[name])}")
+        if attribute.item_kind == "type":
+            for dtype in attrs[name] if attribute.is_list else (attrs[name],):
+                if not attribute.allows(dtype):
+                    allowed = ", ".join(dict.fromkeys(map(dtypes.name_of, attribute.allowed or ())))
+                    raise ShapeError(f"{name} must be one of {allowed}, not {dtypes.name_of(dtype)}")
+        if (
+            attribute.kind == "int"
+            and attribute.minimum is not None
+            and attrs.get(name, attribute.minimum) < attribute.minimum
+        ):
+            raise GraphError(f"{name} must be at least {attribute.minimum}, not {attrs[name]}")
         if attribute.kind == "string" and name in attrs and not attribute.allows(attrs[name]):
             raise GraphError(f"{name} must be one of {', '.join(attribute.allowed or ())}, not {attrs[name]!r}")

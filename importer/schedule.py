@@ -80,6 +80,14 @@ def schedule(
     return Schedule(arranger.arrange(list(arranger.items.values()), {}, set(checked)), checked)
 
 
+def branch_count(switch: SourceNode) -> int:
+    count = switch.attrs.get("num_outs") if switch.op == "_SwitchN" else 2
+    if not isinstance(count, int) or not 1 <= count <= limits.MAX_BRANCHES:
+        message = f"the number of branches must be from 1 to {limits.MAX_BRANCHES}, not {count!r}"
+        raise LimitError(message).at(switch.name, switch.op)
+    return count
+
+
 def _sources(item: Item, items: Mapping[str, Item], given: Collection[TensorName]) -> list[str]:
     if item.op in INPUT_OPS:
         return []
@@ -120,6 +128,8 @@ class _Arranger:
         self.given = given
         self.guards: dict[str, Guard] = {}
         self.predicates: dict[str, Predicate] = {}  # of each Switch
+        # In a graph that is nested as tf.cond nests it, an item is arranged once for each level and each input.
+        self.arrangements_left = limits.MAX_NESTING * sum(2 + len(item.inputs) for item in ordered)
         for item in ordered:
             if isinstance(item, SourceNode) and item.op in SWITCH_OPS:
                 self.predicates[item.name] = self._predicate(item)
@@ -134,7 +144,7 @@ class _Arranger:
             if item.op != "Identity" and item.op not in SWITCH_OPS:
                 break
             tensor = item.inputs[0]
-        return Predicate(tensor, switch.attrs["num_outs"] if switch.op == "_SwitchN" else 2)
+        return Predicate(tensor, branch_count(switch))
 
     def _guard_of(self, tensor: TensorName) -> Guard:
         if tensor in self.given:
@@ -177,6 +187,9 @@ class _Arranger:
     def arrange(self, items: list[Item], taken: dict[Predicate, int], wanted: set[TensorName]) -> list[Step]:
         """The steps for `items`, which are in order, inside the branches `taken`."""
         live = [item for item in items if _is_live(self.guards[item.name], taken)]
+        self.arrangements_left -= len(live)
+        if live and (self.arrangements_left < 0 or len(taken) > limits.MAX_NESTING):
+            raise LimitError("it depends on too many combinations of branches").at(live[-1].name, live[-1].op)
         resolved = {item.name: self._resolve(item, taken) for item in live}
         runs = self._runs(resolved)
         run_of = {name: k for k, run in enumerate(runs) for name in run}

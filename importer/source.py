@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tfthaw.errors import Error, FormatError, GraphError, LimitError, UnsupportedError, nearest
 from tfthaw.importer.op_registry import Argument, OpDefinition, definition_of
 from tfthaw.kernels.dtypes import DType
+from tfthaw.kernels.limits import MAX_ARGUMENT_TENSORS
 
 if TYPE_CHECKING:
     from tfthaw.importer.formats.checkpoint import Checkpoint
     from tfthaw.importer.formats.contents import Contents
-
-MAX_LIST_LENGTH = 1 << 20  # tensors in one argument of a node
 
 
 def as_text(data: bytes) -> str:
@@ -96,8 +95,8 @@ def argument_length(argument: Argument, attrs: Mapping[str, Any]) -> int:
     length: int = attrs[argument.number_attr] if argument.number_attr else 1
     if length < 0:
         raise GraphError(f"the attribute {argument.number_attr!r} counts tensors, but is {length}")
-    if length > MAX_LIST_LENGTH:
-        raise LimitError(f"{argument.name!r} has {length:,} tensors, more than the limit of {MAX_LIST_LENGTH:,}")
+    if length > MAX_ARGUMENT_TENSORS:
+        raise LimitError(f"{argument.name!r} has {length:,} tensors, more than the limit of {MAX_ARGUMENT_TENSORS:,}")
     return length
 
 

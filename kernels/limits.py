@@ -1,27 +1,75 @@
 """Limits that keep a small hostile file from taking the machine. They are above what real models need."""
 
+import contextlib
+import functools
 import math
 import os
-from collections.abc import Sequence
+import resource
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
 
 from tfthaw.errors import LimitError
 
 MAX_NESTING = 64  # of calls, branches and loops
 MAX_LOOP_NESTING = 8  # lower, since typing a loop takes a few passes over its body
+MAX_BRANCHES = 4096  # of one _SwitchN
+MAX_INLINED_NODES = 2_000_000  # that calls add to a graph
+MAX_ARGUMENT_TENSORS = 2**16  # in one input or output of a node
 MAX_RANK = 32
 MAX_IMAGE_PIXELS = 2**28  # in all the frames that a file declares
-MAX_TENSOR_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+_ALWAYS_FITS = 2**26  # bytes, up to which the system is not asked
+
+
+def cgroup_limits(root: Path) -> Iterator[int]:
+    """The memory limits of the process's control groups and of all above them, in either version of the interface."""
+    try:
+        lines = (root / "proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return
+    for line in lines:
+        _, controllers, group = line.split(":", 2)
+        if controllers not in ("", "memory"):
+            continue
+        name = "memory.limit_in_bytes" if controllers else "memory.max"
+        path = PurePosixPath(group.lstrip("/"))
+        for folder in (path, *path.parents):
+            with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
+                yield int((root / "sys/fs/cgroup" / controllers / folder / name).read_text())
+
+
+@functools.cache
+def _machine_memory() -> int:
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *cgroup_limits(Path("/"))])
+
+
+def memory_limit() -> int:
+    """The most bytes that this process may have."""
+    address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return _machine_memory() if address_space == resource.RLIM_INFINITY else min(_machine_memory(), address_space)
+
+
+def check_memory(size: int, user: str) -> None:
+    if size > _ALWAYS_FITS and size > memory_limit():
+        raise LimitError(
+            f"{user} needs {size / 2**30:,.1f} GiB, "
+            f"more than the {memory_limit() / 2**30:,.1f} GiB of memory that this process may have"
+        )
+
+
+def check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise LimitError(f"a tensor of rank {rank} exceeds the limit of {MAX_RANK} axes")
 
 
 def check_tensor_size(shape: Sequence[int], itemsize: int) -> None:
-    if len(shape) > MAX_RANK:
-        raise LimitError(f"a tensor of rank {len(shape)} exceeds the limit of {MAX_RANK} axes")
+    check_rank(len(shape))
     size = math.prod(shape) * itemsize
-    if size > MAX_TENSOR_BYTES:
-        raise LimitError(
-            f"a tensor of shape {list(shape)} needs {size / 2**30:,.0f} GiB, "
-            f"more than this machine's {MAX_TENSOR_BYTES / 2**30:.0f} GiB of memory"
-        )
+    if size > _ALWAYS_FITS:
+        check_memory(size, f"a tensor of shape {list(shape)}")
+    # NumPy refuses even an empty array if its other sizes overflow, and the strides of kernels would too.
+    elif not size and math.prod(filter(None, shape)) * itemsize >= 2**63:
+        raise LimitError(f"the sizes of an empty tensor of shape {list(shape)} are too large")
 
 
 def check_image_size(height: int, width: int, frames: int = 1) -> None:

@@ -1,7 +1,6 @@
 """What a model keeps between runs."""
 
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from tfthaw.errors import StateError
 from tfthaw.kernels.dtypes import Array
+from tfthaw.kernels.locks import new_lock
 
 
 class Stateful(Protocol):
@@ -27,7 +27,7 @@ class Cell:
         self.version = 0  # rises with every change, so that whatever was derived from the value can be dropped
         self._array = initial
         self._owned = False  # whether the array was made here, and so may be written
-        self.lock = threading.Lock()
+        self.lock = new_lock(delays_fork=True)
 
     @property
     def is_initialised(self) -> bool:

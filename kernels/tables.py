@@ -1,6 +1,5 @@
 """Lookup tables."""
 
-import threading
 from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from tfthaw.errors import InputError, ShapeError, StateError
 from tfthaw.kernels.dtypes import Array, DType
+from tfthaw.kernels.locks import new_lock
 
 Entries = dict[Any, Any]
 
@@ -35,7 +35,7 @@ class Table:
         self.layout = layout
         self._entries: Entries | None = {} if layout.mutable else None
         self._shared = False  # whether a snapshot holds the entries too
-        self._lock = threading.Lock()
+        self._lock = new_lock(delays_fork=True)
 
     def _filled(self) -> Entries:
         if self._entries is None:

@@ -67,7 +67,7 @@ def _anything(*, type: Type) -> Any:
 UNDEFINED = define("undefined", lambda *, type: type, _anything)
 
 
-@core_op(lambda x: x)
+@core_op(lambda x: x, takes_objects=True)
 def stop_gradient(x: Value) -> Type | Value:
     return x if x.const is not None or not isinstance(x.type, TensorType) else x.type
 

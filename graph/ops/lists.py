@@ -6,6 +6,7 @@ the `hint` that the reading op is given, and failing those the other elements. B
 """
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from tfthaw.errors import ShapeError, UnsupportedError
 from tfthaw.graph.builder import constant, core_op, multiple_core_op
@@ -26,17 +27,26 @@ class ListType(Type):
     item: Type | None = None  # covers every element that has a shape; None if there is none yet
     length: int | None = None
     grows: bool = False  # a TensorArray whose writes may lengthen it; only the importer looks at this
+    # What it may be, one for each dtype: the branches of a differentiated tf.cond yield unlike optionals in one place.
+    alternatives: frozenset["ListType"] = frozenset()
     dtype: DType = field(default=dtypes.VARIANT, init=False)
     shape: Shape | None = field(default=(), init=False)
 
     def join(self, other: Type) -> Type:
-        if not isinstance(other, ListType) or not self.can_hold(other.item_dtype):
+        if not isinstance(other, ListType):
             return Type.join(self, other)
+        length = self.length if self.length == other.length else None
+        if self.alternatives or other.alternatives or not self.can_hold(other.item_dtype):
+            by_dtype: dict[DType | None, Any] = {}
+            for each in (*(self.alternatives or [self]), *(other.alternatives or [other])):
+                by_dtype[each.item_dtype] = by_dtype.get(each.item_dtype, each).join(replace(each, length=None))
+            by_dtype.pop(None, None)
+            return ListType(length=length, alternatives=frozenset(by_dtype.values()))
         return ListType(
             other.item_dtype if self.item_dtype is None else self.item_dtype,
             join_shapes(self.declared, other.declared),
             _join_items(self.item, other.item),
-            self.length if self.length == other.length else None,
+            length,
             self.grows or other.grows,
         )
 
@@ -62,7 +72,10 @@ def list_type(value: Value, dtype: DType | None = None) -> ListType:
     """The type of a value that must be a list, with elements of this dtype."""
     if not isinstance(value.type, ListType):
         raise ShapeError(f"the operand must be a list, not {value.type}")
-    if dtype is not None and not value.type.can_hold(dtype):
+    for alternative in value.type.alternatives:
+        if dtype is not None and alternative.item_dtype == dtype:
+            return alternative
+    if dtype is not None and (value.type.alternatives or not value.type.can_hold(dtype)):
         raise ShapeError(f"a {value.type} has no elements of {dtypes.name_of(dtype)}")
     return value.type
 
@@ -150,13 +163,13 @@ def list_split(tensor: Value, lengths: Value, element_shape: Value, *, grows: bo
     return _empty(element_shape, tensor.dtype, count, grows).holding(part)
 
 
-@core_op(kernels.length)
+@core_op(kernels.length, takes_objects=True)
 def list_length(source: Value) -> Type | Value:
     length = list_type(source).length
     return TensorType(dtypes.INT64, ()) if length is None else constant(length, dtypes.INT64)
 
 
-@core_op(kernels.element_shape)
+@core_op(kernels.element_shape, takes_objects=True)
 def list_element_shape(source: Value) -> Type | Value:
     declared = list_type(source).declared
     if _is_complete(declared):
@@ -164,7 +177,7 @@ def list_element_shape(source: Value) -> Type | Value:
     return TensorType(dtypes.INT64, None if declared is None else (len(declared),))
 
 
-@core_op(kernels.get)
+@core_op(kernels.get, takes_objects=True)
 def list_get(source: Value, indices: Value, hint: Value, *, dtype: DType) -> Type:
     """One element or, for a vector of indices, a stack of them."""
     _check_indices(indices)
@@ -176,12 +189,12 @@ def list_get(source: Value, indices: Value, hint: Value, *, dtype: DType) -> Typ
     return TensorType(dtype, _read_shape(source, hint, dtype))
 
 
-@core_op(kernels.stack)
+@core_op(kernels.stack, takes_objects=True)
 def list_stack(source: Value, hint: Value, *, dtype: DType) -> Type:
     return _stacked_type(source, list_type(source).length, hint, dtype)
 
 
-@multiple_core_op(kernels.concat)
+@multiple_core_op(kernels.concat, takes_objects=True)
 def list_concat(source: Value, hint: Value, leading: Value, *, dtype: DType) -> tuple[Type, Type]:
     """The elements joined along their first axis, and its size in each. `leading` has those of unset elements."""
     dims_of_rank(leading, 1, "the leading sizes")
@@ -189,7 +202,7 @@ def list_concat(source: Value, hint: Value, leading: Value, *, dtype: DType) -> 
     return TensorType(dtype, shape and (None, *shape[2:])), TensorType(dtypes.INT64, (list_type(source).length,))
 
 
-@core_op(kernels.set_)
+@core_op(kernels.set_, takes_objects=True)
 def list_set(target: Value, indices: Value, value: Value) -> Type:
     """With one element replaced or, for a vector of indices, one for each row of `value`. The last write wins."""
     _check_indices(indices)
@@ -198,25 +211,25 @@ def list_set(target: Value, indices: Value, value: Value) -> Type:
     return list_type(target, value.dtype).holding(_row_type(value) if indices.rank else value.type)
 
 
-@core_op(kernels.push)
+@core_op(kernels.push, takes_objects=True)
 def list_push(target: Value, item: Value) -> Type:
     type = list_type(target, item.dtype).holding(item.type)
     return replace(type, length=None if type.length is None else type.length + 1)
 
 
-@core_op(kernels.resize)
+@core_op(kernels.resize, takes_objects=True)
 def list_resize(target: Value, count: Value) -> Type | Value:
     """Cut short, or lengthened by elements that are not set."""
     type, length = list_type(target), _known_length(count)
     return target if length is not None and length == type.length else replace(type, length=length)
 
 
-@core_op(kernels.zeros_like)
+@core_op(kernels.zeros_like, takes_objects=True)
 def list_zeros_like(source: Value) -> Type:
     return list_type(source)
 
 
-@core_op(kernels.add)
+@core_op(kernels.add, takes_objects=True)
 def list_add(first: Value, second: Value) -> Type:
     """The sums of matching elements."""
     return list_type(first).join(list_type(second))

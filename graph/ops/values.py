@@ -12,7 +12,7 @@ from tfthaw.kernels.cpu import layout as kernels
 from tfthaw.kernels.dtypes import DType
 
 
-@core_op(kernels.shape)
+@core_op(kernels.shape, takes_objects=True)
 def shape(x: Value, *, dtype: DType = dtypes.INT64) -> Type | Value:
     if x.shape is None:
         return TensorType(dtype, (None,))

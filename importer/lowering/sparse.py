@@ -7,7 +7,7 @@ from tfthaw.graph.ops import sparse
 from tfthaw.graph.ops.shaping import Size
 from tfthaw.graph.types import merge_shapes, normalise_axis
 from tfthaw.importer.registry import NodeContext, lowers
-from tfthaw.kernels import dtypes
+from tfthaw.kernels import dtypes, limits
 from tfthaw.kernels.dtypes import INT64
 
 _SEGMENT_OPS = ("SparseSegmentSum", "SparseSegmentMean", "SparseSegmentSqrtN")
@@ -16,6 +16,7 @@ _CWISE = {"SparseDenseCwiseAdd": "add", "SparseDenseCwiseMul": "mul", "SparseDen
 
 def _checked_indices(indices: Value, shape: Value) -> tuple[Value, Value]:
     shape = ops.with_rank(shape, 1, "the dense shape")
+    limits.check_rank(shape.dims[0] or 0)
     return ops.ensure_shape(indices, shape=(None, shape.dims[0]), rule=sparse.COLUMNS), shape
 
 

@@ -1,12 +1,13 @@
 """Keeps NumPy's BLAS, which has threads of its own, within a model's limit."""
 
 import functools
-import threading
 from collections.abc import Callable
 from typing import Any
 
+from tfthaw.kernels.locks import new_lock
+
 # The limit belongs to the whole process, so calls that set it take turns.
-_turn = threading.Lock()
+_turn = new_lock()
 
 
 @functools.cache

@@ -1,6 +1,6 @@
 """Lists of arrays. A list never changes: a write gives a new one, which shares nearly everything with the old."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -15,6 +15,7 @@ Trie: TypeAlias = dict[int, Any]
 # Items are the leaves of a trie, so that a write copies a few small dicts however long the list is. Each level is
 # keyed by the index without this many of its low bits.
 SHIFTS = (20, 15, 10, 5)
+ARRAY_OVERHEAD = 128  # bytes that an array takes besides its elements
 
 
 class TensorList(NamedTuple):
@@ -29,8 +30,12 @@ class TensorList(NamedTuple):
             level = level.get(index >> shift, {})
         return level.get(index)
 
-    def items(self) -> list[Any]:
-        return [self.item(index) for index in range(self.length)]
+    def present(self) -> dict[int, Any]:
+        """Those that are set, by index. A list may be far longer than that."""
+        levels = [self.root]
+        for _ in SHIFTS:
+            levels = [inner for level in levels for inner in level.values()]
+        return {index: item for level in levels for index, item in level.items() if item is not None}
 
     def with_items(self, pairs: Iterable[tuple[int, Any]], length: int) -> "TensorList":
         root = self.root.copy()
@@ -73,6 +78,14 @@ def _complete(shape: Shape | None, examples: Iterable[Shape]) -> Any:
     return shape
 
 
+def checked(item: Any, dtype: DType) -> Any:
+    """An item, which must have the dtype that it is read as."""
+    stored = dtypes.VARIANT if isinstance(item, TensorList) else getattr(item, "dtype", dtypes.RESOURCE)
+    if stored != dtype:
+        raise ShapeError(f"an element of {dtypes.name_of(stored)} is read as {dtypes.name_of(dtype)}")
+    return item
+
+
 def _shapes(items: Iterable[Any]) -> set[Shape]:
     return {item.shape for item in items if item is not None}
 
@@ -82,8 +95,8 @@ def _zeros(shape: Any, dtype: DType) -> Array:
     return dtypes.zeros(shape, dtype)
 
 
-def _rows(tensor: Array) -> Iterable[Array]:
-    return (tensor[k, ...] for k in range(len(tensor)))
+def rows(tensor: Array) -> list[Array]:
+    return [tensor[k, ...] for k in range(len(tensor))]
 
 
 def _length(count: Array) -> int:
@@ -116,7 +129,7 @@ def _of(items: Sequence[Array], element_shape: Array) -> TensorList:
 
 
 def unstack(tensor: Array, element_shape: Array) -> TensorList:
-    return _of(list(_rows(tensor)), element_shape)
+    return _of(rows(tensor), element_shape)
 
 
 def split(tensor: Array, lengths: Array, element_shape: Array, **_: Any) -> TensorList:
@@ -133,34 +146,35 @@ def element_shape(source: TensorList) -> Any:
     return -1 if source.element_shape is None else [-1 if size is None else size for size in source.element_shape]
 
 
-def _stacked(source: TensorList, items: list[Any], hint: Array, dtype: DType) -> Array:
-    shape = _complete(_merged(source.element_shape, read_shape(hint)), _shapes(items))
-    result = _zeros((len(items), *shape), dtype)
-    for position, item in enumerate(items):
+def _stacked(source: TensorList, items: dict[int, Any], count: int, hint: Array, dtype: DType) -> Array:
+    shape = _complete(_merged(source.element_shape, read_shape(hint)), _shapes(items.values()))
+    result = _zeros((count, *shape), dtype)
+    for position, item in items.items():
         if item is not None:
-            result[position, ...] = item
+            result[position, ...] = checked(item, dtype)
     return result
 
 
 def stack(source: TensorList, hint: Array, *, dtype: DType) -> Array:
-    return _stacked(source, source.items(), hint, dtype)
+    return _stacked(source, source.present(), source.length, hint, dtype)
 
 
 def get(source: TensorList, indices: Array, hint: Array, *, dtype: DType) -> Any:
     if indices.ndim:
         check_indices(indices, source.length)
-        return _stacked(source, [source.item(index) for index in indices.tolist()], hint, dtype)
+        return _stacked(source, dict(enumerate(map(source.item, indices.tolist()))), len(indices), hint, dtype)
     item = source.item(_position(source, indices))
     if item is not None:
-        return item
+        return checked(item, dtype)
     if dtype == dtypes.VARIANT:
         raise InputError(f"element {indices} of a list of lists was never set")
     shape = _merged(source.element_shape, read_shape(hint))
-    return _zeros(_complete(shape, _shapes(source.items()) if shape is None or None in shape else ()), dtype)
+    return _zeros(_complete(shape, _shapes(source.present().values()) if shape is None or None in shape else ()), dtype)
 
 
 def concat(source: TensorList, hint: Array, leading: Array, *, dtype: DType) -> tuple[Array, list[int]]:
-    items = source.items()
+    limits.check_memory(source.length * ARRAY_OVERHEAD, f"joining a list of {source.length:,} elements")
+    items = list(map(source.item, range(source.length)))
     declared, shapes = _merged(source.element_shape, read_shape(hint)), _shapes(items)
     if declared == () or () in shapes:
         raise ShapeError("scalars cannot be concatenated")
@@ -179,7 +193,7 @@ def set_(target: TensorList, indices: Array, value: Any) -> TensorList:
         return target.with_items([(_position(target, indices), value)], target.length)
     check_indices(indices, target.length)
     _merged(target.element_shape, value.shape[1:])
-    return target.with_items(zip(indices.tolist(), _rows(value), strict=True), target.length)
+    return target.with_items(zip(indices.tolist(), rows(value), strict=True), target.length)
 
 
 def push(target: TensorList, item: Any) -> TensorList:
@@ -190,7 +204,9 @@ def push(target: TensorList, item: Any) -> TensorList:
 
 
 def resize(target: TensorList, count: Array) -> TensorList:
-    dropped = range(_length(count), target.length)
+    dropped: Collection[int] = range(_length(count), target.length)
+    if len(dropped) > 2 ** SHIFTS[-2]:
+        dropped = [index for index in target.present() if index in dropped]
     return target.with_items(((index, None) for index in dropped if target.item(index) is not None), int(count))
 
 
@@ -198,20 +214,22 @@ def zeros_like(source: TensorList) -> TensorList:
     def blank(item: Any) -> Any:
         return zeros_like(item) if isinstance(item, TensorList) else dtypes.zeros(item.shape, item.dtype)
 
-    pairs = ((index, blank(item)) for index, item in enumerate(source.items()) if item is not None)
+    pairs = ((index, blank(item)) for index, item in source.present().items())
     return source.with_items(pairs, source.length)
 
 
-def add(first: TensorList, second: TensorList) -> TensorList:
-    def total(a: Any, b: Any) -> Any:
-        if a is None or b is None:
-            return b if a is None else a
-        if isinstance(a, TensorList):
-            return add(a, b)
-        _merged(a.shape, b.shape)
-        return np.asarray(a + b)
+def sum_of_items(a: Any, b: Any) -> Any:
+    if a is None or b is None:
+        return b if a is None else a
+    if isinstance(a, TensorList):
+        return add(a, b)
+    _merged(a.shape, b.shape)
+    return np.asarray(a + b)
 
+
+def add(first: TensorList, second: TensorList) -> TensorList:
     if first.length != second.length:
         raise ShapeError(f"lists of {first.length} and {second.length} elements cannot be added")
     result = TensorList({}, 0, _merged(first.element_shape, second.element_shape))
-    return result.with_items(enumerate(map(total, first.items(), second.items())), first.length)
+    indices = first.present().keys() | second.present().keys()
+    return result.with_items(((k, sum_of_items(first.item(k), second.item(k))) for k in indices), first.length)

@@ -5,7 +5,6 @@ The EXACT distributions give TensorFlow's own samples for that stream. The other
 
 import math
 import secrets
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -16,6 +15,7 @@ from tfthaw.errors import InputError
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.cpu import philox
 from tfthaw.kernels.dtypes import Array, DType
+from tfthaw.kernels.locks import new_lock
 
 BLOCKS_PER_SAMPLE = 256  # how much of a stream TensorFlow sets aside for each sample
 TRUNCATION = 2  # in standard deviations
@@ -27,7 +27,7 @@ class Generator:
     def __init__(self, seeds: tuple[int, int] | None) -> None:
         self._key, self._high = seeds or (secrets.randbits(64), secrets.randbits(64))
         self._position = 0
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def reserve(self, count: int) -> Array:
         """The stream from where `count` blocks are unused."""

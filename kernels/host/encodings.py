@@ -52,7 +52,7 @@ def decode_base64(x: Array) -> tuple[Array]:
 
 def decompress(x: Array, *, method: str) -> tuple[Array]:
     """`method` is "ZLIB" or "GZIP"."""
-    room = limits.MAX_TENSOR_BYTES // 4  # zlib holds a second copy of its output while it finishes
+    room = limits.memory_limit() // 4  # zlib holds a second copy of its output while it finishes
     results = []
     for data in elements(x):
         stream = zlib.decompressobj(_ZLIB_WINDOWS[method])

@@ -34,7 +34,9 @@ def run(
     from tfthaw.graph.types import TensorType
     from tfthaw.kernels.dtypes import name_of
 
-    model = options.open_model(path, tags, init, signature=signature, device=device, threads=threads, seed=seed)
+    model = options.open_model(
+        path, tags, init, timeout, signature=signature, device=device, threads=threads, seed=seed
+    )
     fetches = options.names(outputs) or [
         each.key if model.graph.signature_name else each.name for each in model.outputs
     ]

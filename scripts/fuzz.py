@@ -1,0 +1,147 @@
+"""Loads, summarises and runs damaged copies of the fixtures. Anything but a result or tfthaw.Error is a fault.
+
+    python -m scripts.fuzz --count 100000 --seed 1
+
+A mutation follows from the seed and its number, so `--first NUMBER --count 1` repeats one.
+"""
+
+import argparse
+import contextlib
+import faulthandler
+import json
+import mmap
+import os
+import random
+import resource
+import shutil
+import signal
+import sys
+import tempfile
+import traceback
+import warnings
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import tfthaw
+from tests.ops import recordings
+from tests.robustness.mutations import mutate_array, mutate_bytes, mutate_graph
+from tfthaw.conformance.array_files import read_npz
+from tfthaw.importer.formats import bundle, table
+from tfthaw.importer.formats.messages import parse
+from tfthaw.importer.summary import summarise
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+ADDRESS_SPACE = 2 * 2**30
+PROCESSOR_SECONDS = 10  # for one mutation; more counts as a hang
+RUN_TIMEOUT = 0.2
+
+
+@dataclass
+class Sample:
+    name: str
+    model: bytes | Path
+    feeds: dict = field(default_factory=dict)
+    fetches: list | None = None
+    init: list = field(default_factory=list)
+
+
+def recorded_samples() -> list[Sample]:
+    return [Sample(name, r.graph, r.feeds, r.fetches, r.init) for name, r in recordings.everything().items()]
+
+
+def stored_samples() -> list[Sample]:
+    paths = sorted((FIXTURES / "formats").iterdir())
+    samples = [Sample(path.name, path) for path in paths if path.suffix != ".npz"]
+    for folder in sorted((FIXTURES / "cases").iterdir()):
+        case = json.loads((folder / "case.json").read_text())
+        feeds = dict(zip(case["inputs"], read_npz(folder / "inputs.npz").values(), strict=True))
+        samples.append(Sample(folder.name, folder / case["model"], feeds, case["outputs"], case.get("init", [])))
+    return samples
+
+
+def damaged(data: bytes, name: str, rng: random.Random) -> bytes:
+    if not name.endswith(".pb") or rng.random() < 0.15:
+        return mutate_bytes(data, rng)
+    is_saved_model = name == "saved_model.pb"
+    message = parse("SavedModel" if is_saved_model else "GraphDef", data)
+    for _ in range(rng.choice([1, 1, 1, 2])):
+        with contextlib.suppress(ValueError):  # the first change may leave nothing to build the second on
+            mutate_graph(message.meta_graphs[0].graph_def if is_saved_model else message, rng)
+    return message.SerializeToString()
+
+
+def mutated(sample: Sample, scratch: Path, rng: random.Random) -> tuple[bytes | Path, dict]:
+    if sample.feeds and rng.random() < 0.25:
+        name = rng.choice(list(sample.feeds))
+        return sample.model, sample.feeds | {name: mutate_array(sample.feeds[name], rng)}
+    if isinstance(sample.model, bytes):
+        return damaged(sample.model, ".pb", rng), sample.feeds
+    if sample.model.is_file():
+        return damaged(sample.model.read_bytes(), sample.model.name, rng), sample.feeds
+    shutil.rmtree(scratch, ignore_errors=True)
+    shutil.copytree(sample.model, scratch)
+    file = rng.choice(sorted(path for path in scratch.rglob("*") if path.is_file()))
+    file.write_bytes(damaged(file.read_bytes(), file.name, rng))
+    return scratch, sample.feeds
+
+
+def use(sample: Sample, source: bytes | Path, feeds: dict, rng: random.Random) -> None:
+    with contextlib.suppress(tfthaw.Error):
+        model = tfthaw.load(source, threads=rng.choice([None, 1]), optimise=rng.random() < 0.9)
+        with contextlib.suppress(tfthaw.Error):
+            json.dumps(summarise(model.graph))
+        for op in sample.init:
+            model.run([f"^{op}"], timeout=RUN_TIMEOUT)
+        model.run(sample.fetches, feeds, timeout=RUN_TIMEOUT)
+
+
+def work(pools: list[list[Sample]], seed: int, end: int, progress: memoryview, scratch: Path) -> None:
+    """`progress` holds the number of the mutation in hand and the count of faults, and outlives a crash."""
+    if "libasan" not in os.environ.get("LD_PRELOAD", ""):  # which reserves terabytes
+        resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE, ADDRESS_SPACE))
+        faulthandler.enable(sys.stdout)
+    faulthandler.register(signal.SIGPROF, sys.stdout, chain=True)
+    warnings.simplefilter("ignore")
+    bundle.check_crc = table.check_crc = lambda *_: None  # or checksums would catch every change before the parsers
+    while progress[0] < end:
+        rng = random.Random(f"{seed}/{progress[0]}")
+        sample = rng.choice(rng.choices(pools, [9, 1])[0])
+        source, feeds = mutated(sample, scratch, rng)
+        signal.setitimer(signal.ITIMER_PROF, PROCESSOR_SECONDS)
+        try:
+            use(sample, source, feeds, rng)
+        except Exception:
+            progress[1] += 1
+            print(f"FAULT {progress[0]} in {sample.name}\n{traceback.format_exc(limit=-6)}", flush=True)
+        progress[0] += 1
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--first", type=int, default=0)
+    options = parser.parse_args()
+    pools, end = [recorded_samples(), stored_samples()], options.first + options.count
+    progress = memoryview(mmap.mmap(-1, 16)).cast("q")
+    progress[0] = options.first
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(KeyboardInterrupt):
+        while progress[0] < end:
+            child = os.fork()
+            if not child:
+                try:
+                    work(pools, options.seed, end, progress, Path(folder, "model"))
+                except Exception:
+                    traceback.print_exc()
+                finally:
+                    os._exit(progress[0] < end)
+            if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+                print(f"FAULT {progress[0]}: the process ended with status {status}\n", flush=True)
+                progress[0] += 1
+                progress[1] += 1
+    print(f"{progress[0] - options.first} mutations, {progress[1]} faults")
+    sys.exit(progress[1] > 0)
+
+
+if __name__ == "__main__":
+    main()
