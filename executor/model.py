@@ -149,10 +149,7 @@ class Model:
 
     def with_gradients(self, ys: Names, xs: Names) -> "Model":
         """A copy, with the present state, that has the gradient for each x as a further output: "gradients/x"."""
-        model = self.with_source(add_gradients(self.graph, ys, xs)[0])
-        with self._writing:
-            model.resources.restore(self.resources.snapshot())
-        return model
+        return self._edited(add_gradients(self.graph, ys, xs)[0])
 
     def __call__(self, /, **feeds: Any) -> dict[str, Array]:
         """The model's outputs, by signature key or node name, from inputs that are named in the same way."""
@@ -181,16 +178,16 @@ class Model:
             variables[name] = Variable.sharing(cell, content.dtype, content.shape, self._writing)
         return MappingProxyType(variables)
 
-    def cut(self, outputs: str | Iterable[str], inputs: str | Iterable[str] = ()) -> "Model":
+    def cut(self, outputs: Names, inputs: Names = ()) -> "Model":
         """The part that computes `outputs`, from `inputs` and from whichever of the old inputs it still needs."""
-        return self._edited(editing.cut(self.graph, _names(outputs), _names(inputs)))
+        return self._edited(editing.cut(self.graph, as_names(outputs), as_names(inputs)))
 
-    def replace(self, tensor: str, replacement: Any, inputs: str | Iterable[str] | None = None) -> "Model":
+    def replace(self, tensor: str, replacement: Any, inputs: Names | None = None) -> "Model":
         """With a tensor replaced by a constant, by the tensor that a string names, or by what a function builds.
 
         The function is given symbolic tensors for `inputs`, by default for the tensor that it replaces.
         """
-        arguments = None if inputs is None else _names(inputs)
+        arguments = None if inputs is None else as_names(inputs)
         return self._edited(editing.replace_tensor(self.graph, tensor, replacement, arguments))
 
     def fix_input(self, name: str, value: Any = None, *, shape: Sequence[int | None] | None = None) -> "Model":
@@ -208,10 +205,6 @@ class Model:
         """Put variables, tables and random generators back as they were loaded."""
         with self._writing:
             self.resources.restore(self._loaded)
-
-
-def _names(names: str | Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
 
 
 def build(

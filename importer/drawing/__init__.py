@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from tfthaw.files import replacing
@@ -18,6 +19,7 @@ MOST_CHARACTERS = 44
 CHARACTER_WIDTH, BOX_HEIGHT, ROW_HEIGHT, MARGIN = 7.3, 40, 72, 20
 FILLS = {"input": "#dbeafe", "output": "#dcfce7", "unsupported": "#fecaca", "scope": "#f1f5f9", "node": "#ffffff"}
 INK, GREY = "#0f172a", "#64748b"
+_CALL_SCOPES = re.compile(r"^((Stateful)?PartitionedCall/)+")
 
 
 def write_svg(graph: ModelGraph, path: str | os.PathLike[str]) -> None:
@@ -73,10 +75,10 @@ def _add(parent: Element | None, tag: str, **attrs: str | float) -> Element:
 def _label(box: Box, ends: dict[str, tuple[str, str]], missing: set[str]) -> tuple[str, str, str]:
     """The kind of a box, and its two lines."""
     if len(box.nodes) > 1:
-        kind, detail = "scope", f"{len(box.nodes):,}: {_op_counts(box)}"
+        kind, detail = "scope", f"{len(box.nodes):,} nodes: {_op_counts(box)}"
     else:
         kind, detail = ends.get(box.nodes[0], ("node", next(iter(box.ops))))
-    title, detail = printable(box.title), printable(detail)
+    title, detail = printable(_CALL_SCOPES.sub("", box.title)), printable(detail)
     title = title if len(title) <= MOST_CHARACTERS else "…" + title[1 - MOST_CHARACTERS :]
     detail = detail if len(detail) <= MOST_CHARACTERS else detail[: MOST_CHARACTERS - 1] + "…"
     return "unsupported" if missing & box.ops.keys() else kind, title, detail

@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from tfthaw.errors import Error
 from tfthaw.importer.model_graph import ModelGraph
@@ -16,6 +17,7 @@ MOST_BOXES = 120  # beyond these, neighbours share a box whatever their names
 MOST_INLINED = 200_000  # nodes; calls that call twice can stand for any number
 CALL_OPS = ("PartitionedCall", "StatefulPartitionedCall")
 
+Key = TypeVar("Key")
 Sources = dict[str, list[str]]  # for each node, those that it uses
 
 
@@ -26,11 +28,11 @@ class Box:
     ops: Counter[str] = field(default_factory=Counter)
 
 
-def sources_first(sources: Mapping[str, Iterable[str]], roots: Iterable[str]) -> list[str]:
+def sources_first(sources: Mapping[Key, Iterable[Key]], roots: Iterable[Key]) -> list[Key]:
     """What the roots need, each after its sources unless they form a cycle."""
-    order: list[str] = []
-    seen: set[str] = set()
-    stack = [("", iter(roots))]
+    order: list[Key] = []
+    seen: set[Key] = set()
+    stack: list[tuple[Any, Iterator[Key]]] = [(None, iter(roots))]
     while stack:
         name = next((name for name in stack[-1][1] if name in sources and name not in seen), None)
         if name is None:
@@ -41,8 +43,8 @@ def sources_first(sources: Mapping[str, Iterable[str]], roots: Iterable[str]) ->
     return order[:-1]
 
 
-def fold(graph: ModelGraph) -> tuple[list[Box], Counter[tuple[int, int]]]:
-    """The boxes between the inputs and the outputs, sources first, and how many tensors go from one to another."""
+def fold(graph: ModelGraph) -> tuple[list[Box], list[tuple[int, int]]]:
+    """The boxes between the inputs and the outputs, sources first, and the edges between them."""
     ops, sources = _flatten(graph.source.graph)
     inputs, outputs = ([tensor.node for tensor in each.values()] for each in graph.signature)
     sources |= {name: [] for name in inputs}
@@ -52,7 +54,7 @@ def fold(graph: ModelGraph) -> tuple[list[Box], Counter[tuple[int, int]]]:
         for source in sources[name]:
             users.setdefault(source, []).append(name)
     ends = {*inputs, *outputs}
-    fed = set(sources_first(users, inputs))
+    fed = {name for name in sources_first(users, inputs) if ops.get(name) != "Const"}
     shown = [name for name in order if name in fed or name in ends] if fed else order
 
     ends = ends if len(ends) <= FEW_BOXES else set()
@@ -60,11 +62,13 @@ def fold(graph: ModelGraph) -> tuple[list[Box], Counter[tuple[int, int]]]:
     boxes += _by_scope([name for name in shown if name not in ends])
     position = {name: k for k, name in enumerate(shown)}
     boxes = _merged(sorted(boxes, key=lambda box: position[box.nodes[len(box.nodes) // 2]]))
-    box_of = {name: k for k, box in enumerate(boxes) for name in box.nodes}
+    box_of = {name: box for box in boxes for name in box.nodes}
+    feeders: dict[Box, dict[Box, None]] = {}
     for box in boxes:
         box.ops.update(ops.get(name, "?") for name in box.nodes)
-    links = ((box_of.get(source), box_of[name]) for name in shown for source in sources[name])
-    return boxes, Counter((start, end) for start, end in links if start is not None and start != end)
+        feeders[box] = dict.fromkeys(box_of[each] for name in box.nodes for each in sources[name] if each in box_of)
+    number = {box: k for k, box in enumerate(sources_first(feeders, reversed(boxes)))}
+    return list(number), [(number[start], number[end]) for end in number for start in feeders[end] if start is not end]
 
 
 def _flatten(graph: SourceGraph) -> tuple[dict[str, str], Sources]:

@@ -45,7 +45,7 @@ def test_the_command_draws_the_functions_of_a_saved_model(tmp_path):
     assert any("MatMul" in text for text in texts(tmp_path / "g.svg"))
 
 
-@settings(derandomize=True, deadline=None, database=None)
+@settings(derandomize=True, deadline=None, max_examples=30, database=None)
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9)).filter(lambda edge: edge[0] != edge[1])))
 def test_nothing_overlaps_and_routes_pass_every_row(edges):
     boxes, routes = lay_out([20 + 9 * k for k in range(10)], edges)

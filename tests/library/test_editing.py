@@ -28,7 +28,8 @@ def load_case(name):
     case = json.loads((CASES / name / "case.json").read_text())
     model = tfthaw.load(CASES / name / case["model"])
     model.run(case.get("init", []))
-    return model, case["outputs"], dict(np.load(CASES / name / "inputs.npz"))
+    arrays = np.load(CASES / name / "inputs.npz")
+    return model, case["outputs"], {tensor: arrays[str(k)] for k, tensor in enumerate(case["inputs"])}
 
 
 def test_a_cut_keeps_only_its_part(model):
