@@ -41,7 +41,7 @@ def measure(task: dict[str, Any], arrays: list[Any]) -> tuple[dict[str, Any], li
         "latency_seconds": {name: float(np.percentile(latencies, share)) for name, share in PERCENTILES.items()},
         "peak_memory_bytes": peak,
     }
-    reply = {"version": contestant.version, "timing": timing, "profile": []}
+    reply: dict[str, Any] = {"version": contestant.version, "timing": timing, "profile": []}
     if task["profile"] and isinstance(contestant, Tfthaw):
         from tfthaw.conformance.benchmarking.profile import profile
 

@@ -65,7 +65,7 @@ class TensorFlow(Contestant):
 
 
 class OnnxRuntime(Contestant):
-    """The last feeds are variables, which the last fetches replace after each run."""
+    """The task's `state` names the output that each variable's input is fed from in the next run."""
 
     def __init__(self, task: dict[str, Any]) -> None:
         super().__init__(task)

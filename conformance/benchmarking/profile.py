@@ -24,7 +24,7 @@ def profile(model: Model, fetches: Sequence[str], feeds: Feeds, runs: int) -> li
         plan.run(arrays, None, times)
     by_node: defaultdict[tuple[str, str], float] = defaultdict(float)
     for origin, seconds in zip(plan.origins, times.tolist(), strict=True):
-        by_node[(origin.name, origin.op) if origin and origin.name else OVERHEAD] += seconds
+        by_node[(origin.name, origin.op or "") if origin and origin.name else OVERHEAD] += seconds
     total = sum(by_node.values())
     return [
         {"node": node, "op": op, "seconds": seconds / runs, "share": seconds / total}

@@ -155,9 +155,10 @@ class Race:
         native.reset()
         written = export(native.model, path, inputs=subject.inputs, outputs=subject.outputs)
         feeds = {written.inputs[name]: array for name, array in self._feeds.items() if name in written.inputs}
-        initial = native.variables([each.variable for each in written.state])
-        feeds |= {each.input: initial[each.variable] for each in written.state if each.variable in initial}
-        state = {each.input: each.output for each in written.state}
+        carried = {each.input: each for each in written.state if each.input is not None}
+        initial = native.variables([each.variable for each in carried.values()])
+        feeds |= {name: initial[each.variable] for name, each in carried.items() if each.variable in initial}
+        state = {name: each.output for name, each in carried.items()}
         return {
             "path": str(path),
             "fetches": [written.outputs[name] for name in subject.outputs],

@@ -1,8 +1,10 @@
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -10,7 +12,9 @@ import pytest
 import tfthaw
 from tests.batch.jobs import FLOAT, batch, negation, node, placeholder, refusal, rows, save_model, succeeds
 from tests.graphs import CASES
+from tfthaw.batch.formats import open_table
 from tfthaw.batch.job import Settings, run_job
+from tfthaw.batch.scorer import Scorer
 from tfthaw.conformance.tolerances import compare_arrays
 
 X = rows(1000, 3)
@@ -41,6 +45,19 @@ def test_results_are_tensorflows(tmp_path, case, model, columns, options):
         for name, expected in zip(outputs, recorded(case, "expected.npz"), strict=True):
             kind = object if expected.dtype.kind == "S" else expected.dtype
             assert compare_arrays(expected[picks].astype(kind), results[name].astype(kind)).ok
+
+
+@pytest.mark.parametrize(
+    ("model", "columns"),
+    [("hash_table_strings/model.pb", ["words"]), ("keras3_export/saved_model", ["image", "extra"])],
+)
+def test_a_scorer_takes_its_tables_and_variables_to_a_worker(tmp_path, model, columns):
+    case = model.partition("/")[0]
+    np.savez(tmp_path / "in.npz", **dict(zip(columns, recorded(case, "inputs.npz"), strict=True)))
+    outputs = json.loads((CASES / case / "case.json").read_text())["outputs"][:1]
+    with closing(open_table(tmp_path / "in.npz")) as table:
+        scorer = pickle.loads(pickle.dumps(Scorer(tfthaw.load(CASES / model), table, {}, {}, outputs, None, None)))
+        assert compare_arrays(recorded(case, "expected.npz")[0][:2], scorer.score(table, range(2))[0]).ok
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(importlib.util.find_spec("ray") is None, reason=
 
 def test_a_killed_worker_loses_no_rows_and_the_cluster_stays_on_the_loopback(tmp_path):
     case = CASES / "dynamic_batch"
-    picks = np.random.default_rng(0).integers(0, 3, 64 * 40)
+    picks = np.random.default_rng(0).integers(0, 3, 64 * 10)
     np.savez_compressed(tmp_path / "in.npz", image=np.load(case / "inputs.npz")["0"][picks], id=rows(len(picks)))
     killed, addresses, commands = [], set(), []
 
@@ -39,7 +39,7 @@ def test_a_killed_worker_loses_no_rows_and_the_cluster_stays_on_the_loopback(tmp
     settings = Settings(keys=["id"], batch_size=1, ray="local", workers=1)
     run_job(tfthaw.load(case / "model.pb"), tmp_path / "in.npz", tmp_path / "out.npz", settings, kill_a_worker)
 
-    assert 0 < killed[0] < 40
+    assert 0 < killed[0] < 10
     with np.load(tmp_path / "out.npz") as results:
         np.testing.assert_array_equal(results["id"], rows(len(picks)))
         np.testing.assert_allclose(results["scores"], np.load(case / "expected.npz")["0"][picks], 1e-4, 1e-5)

@@ -60,15 +60,14 @@ class ParquetTable(Table):
         self._cursors: dict[str, _Cursor] = {}
 
     def count_rows(self, columns: Sequence[str]) -> int:
-        first = dict(next(iter(self._schemas)))
+        first_schema, first_file = next(iter(self._schemas.items()))
+        first = dict(first_schema)
         for (schema, file), column in itertools.product(self._schemas.items(), columns):
             types = [type for name, type in schema if name == column]
             if len(types) != 1:
                 raise FormatError(f"{file} has {len(types) or 'no'} columns named {column!r}")
             if types[0] != first[column]:
-                raise FormatError(
-                    f"the column {column!r} is {first[column]} in {next(iter(self._schemas.values()))}, but {types[0]} in {file}"
-                )
+                raise FormatError(f"the column {column!r} is {first[column]} in {first_file}, but {types[0]} in {file}")
         return self._starts[-1]
 
     def read(self, column: str, start: int, stop: int) -> Array:

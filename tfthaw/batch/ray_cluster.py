@@ -40,6 +40,8 @@ def _confine(stack: ExitStack) -> dict[str, Any]:
     try:
         # The variable is read when Ray is imported, which may have happened before.
         stack.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+        # Under `uv run`, Ray would copy the working folder and have each worker install its packages again.
+        stack.enter_context(mock.patch("ray._private.ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV", False))
         # The API server asks three clouds' metadata services where it is, even without dashboard and usage statistics.
         stack.enter_context(mock.patch("ray._private.node.Node.start_api_server"))
     except (AttributeError, ImportError) as error:

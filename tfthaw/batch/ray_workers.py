@@ -15,8 +15,6 @@ from tfthaw.batch.workspace import DESCRIPTION, Workspace
 from tfthaw.errors import Error, InputError
 from tfthaw.kernels.dtypes import Array
 
-RETRIES = 3  # of a part whose worker dies
-
 
 class Worker:
     def __init__(self, scorer: Any, data: Path, workspace: Workspace) -> None:
@@ -71,8 +69,6 @@ def score_on_ray(
             batch_size=None,
             compute=pool,
             num_cpus=cores,
-            max_restarts=-1,
-            max_task_retries=RETRIES,
         )
         try:
             for batch in scored.iter_batches(batch_size=None, prefetch_batches=0):
