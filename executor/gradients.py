@@ -1,7 +1,7 @@
 """Adds the gradients of some of a model's tensors to its graph, from the names that a user gives."""
 
 import itertools
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from tfthaw.errors import InputError
@@ -36,9 +36,8 @@ def _y(graph: ModelGraph, name: str) -> TensorName:
     return tensor
 
 
-def _x(graph: ModelGraph, name: str, feeds: Container[TensorName]) -> TensorName:
+def _x(graph: ModelGraph, name: str, declared: Mapping[str, SourceNode], feeds: Container[TensorName]) -> TensorName:
     """A variable's name, and the read that TensorFlow adds to every variable, stand for the variable itself."""
-    declared = {resource_name(node, node.name): node for node in graph.nodes.values() if node.op in VARIABLE_OPS}
     if name in declared and name not in graph.signature.inputs:
         return TensorName(declared[name].name)
     is_output = isinstance(name, str) and name in graph.signature.outputs and name not in graph.signature.inputs
@@ -65,7 +64,8 @@ def add_gradients(
 ) -> tuple[SourceModel, list[TensorName]]:
     """The model with a further output for each x, and their tensors. That for "x" is named "gradients/x"."""
     xs = as_names(xs)
-    y_tensors, x_tensors = [_y(graph, y) for y in as_names(ys)], [_x(graph, x, feeds) for x in xs]
+    declared = {resource_name(node, node.name): node for node in graph.nodes.values() if node.op in VARIABLE_OPS}
+    y_tensors, x_tensors = [_y(graph, y) for y in as_names(ys)], [_x(graph, x, declared, feeds) for x in xs]
     nodes, signature = dict(graph.nodes), graph.signature
     scope = _unused("gradients", nodes, {name.partition("/")[0] for name in (*nodes, *signature.outputs)})
     nodes[scope] = SourceNode(scope, GRADIENTS_OP, (*y_tensors, *x_tensors), attrs={"count": len(y_tensors)})

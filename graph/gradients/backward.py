@@ -95,9 +95,9 @@ class _Replay(Rewriter):
         self.copies.update(replaced)
 
     def rewrite(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
-        if node.op.name == "random" and node.effect is not Effect.NONE:
-            # The numbers would differ from the first time. Dropout that is switched off never gets here.
-            error = UnsupportedError("no gradient passes a branch or loop that draws random numbers")
+        if node.op.name == "random":
+            # The numbers would differ from the first time. Only a deferred node still has such a draw: see purity.
+            error = UnsupportedError("no gradient passes a random op whose operands have unknown ranks")
             ops.fail(error=error.at(*node.origin))
         return self.copy(node, inputs)
 

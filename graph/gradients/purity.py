@@ -1,4 +1,8 @@
-"""Replaces the updates of variables with the pure ops that they equal, so that a graph changes no state."""
+"""Replaces the updates of variables with the pure ops that they equal, so that a graph changes no state.
+
+Regions must also give the same results when they are computed again. So a generator that one uses is treated like a
+variable, which holds a Philox stream that each draw moves on.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -8,7 +12,7 @@ from tfthaw.errors import UnsupportedError
 from tfthaw.graph import builder, ops
 from tfthaw.graph.gradients.markers import watch
 from tfthaw.graph.ir import Effect, Graph, Node, Value
-from tfthaw.graph.ops import control, state
+from tfthaw.graph.ops import control, random, state
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.graph.types import HandleType, Resource
 
@@ -20,13 +24,14 @@ def _handles(node: Node, kind: str) -> list[Value]:
 
 
 def _changed(nodes: Sequence[Node]) -> dict[Resource, Value]:
-    """The handles of the variables that the nodes write or watch."""
+    """The handles of the variables that the nodes write or watch, and of the generators that they use."""
     found: dict[Resource, Value] = {}
     for node in nodes:
         for region in node.regions:
             found |= _changed(region.nodes)
         if not node.regions and (node.effect is Effect.WRITE or node.op.name == "watch_variable"):
             found |= {handle.resource: handle for handle in _handles(node, "variable") if handle.resource}
+        found |= {handle.resource: handle for handle in _handles(node, "generator") if handle.resource}
     return found
 
 
@@ -54,12 +59,19 @@ class _Purifier(Rewriter):
         if node.op is control.DEFERRED and node.effect is not Effect.NONE:
             return self._deferred(node, inputs)
         if node.op.name == "random":
-            return self.copy(node, [_spare_generator(inputs[0]), *inputs[1:]])
+            return [self._draw(node, *inputs)]
         if node.op.name in VARIABLE_OPS and inputs[0].resource in self.contents:
             return self._access(node, *inputs)
         if node.effect is Effect.WRITE and any(isinstance(value.type, HandleType) for value in inputs):
             raise UnsupportedError("gradients cannot be computed, because this op would change the model's state")
         return self.copy(node, inputs)
+
+    def _draw(self, node: Node, handle: Value, *operands: Value) -> Value:
+        if handle.resource is None or handle.resource not in self.contents:
+            return random.random(_spare_generator(handle), *operands, **node.attrs)
+        stream = self.contents[handle.resource]
+        self.contents[handle.resource] = stream + [0, 1, 0]  # noqa: RUF005  (the high half of the counter)
+        return random.stateless_random(stream, *operands, **node.attrs)
 
     def _access(self, node: Node, handle: Value, *operands: Value) -> list[Value]:
         resource, name = handle.resource, node.op.name
@@ -126,9 +138,18 @@ class _Purifier(Rewriter):
         return self._leave(node, list(carried), ops.attempt(build, operands, result_dtypes, node.effect))
 
 
+def _first_contents(handle: Value) -> Value:
+    if isinstance(handle.type, HandleType) and handle.type.kind == "generator":
+        return random.random(
+            _spare_generator(handle), random.STREAM.shape, distribution="bits", dtype=random.STREAM.dtype
+        )
+    return watch(state.read(handle))
+
+
 def _reads(graph: Graph) -> dict[Resource, Value]:
     """A read that nothing uses is dropped, so a variable may still be given its first value by the graph."""
-    return {resource: watch(state.read(handle)) for resource, handle in _changed(graph.nodes).items()}
+    handles = _changed([node for node in graph.nodes if node.op.name != "random"])
+    return {resource: _first_contents(handle) for resource, handle in handles.items()}
 
 
 def without_writes(graph: Graph) -> Graph:

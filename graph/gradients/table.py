@@ -31,11 +31,11 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 RULES: dict[str, Rule] = {}
 
 # Their results count as constants.
-STOPS = {"stop_gradient", "range", "bitcast", "random", "list_zeros_like", "list_new"}
+STOPS = {"stop_gradient", "range", "bitcast", "list_zeros_like", "list_new"}
 
 
 def rule(*names: str) -> Callable[[Function], Function]:
-    """Register the rule of these core ops. An op with a table of functions has one for each, as in "unary.exp"."""
+    """Register the rule of these core ops. An op that takes a function has one for each, as in "unary.exp"."""
 
     def register(function: Function) -> Function:
         RULES.update(dict.fromkeys(names, function))
@@ -44,6 +44,11 @@ def rule(*names: str) -> Callable[[Function], Function]:
     return register
 
 
+def function_key(op: str, function: Any) -> str:
+    """`function` is a row of one of the kernels' tables, or what a host op calls."""
+    return f"{op}.{function}"
+
+
 def key_of(node: Node) -> str:
     function = node.attrs.get("function")
-    return f"{node.op.name}.{function}" if isinstance(function, str) else node.op.name
+    return node.op.name if function is None else function_key(node.op.name, function)

@@ -22,14 +22,14 @@ def _hue_value_chroma(images: Value) -> tuple[Value, Value, Value]:
     red, green, blue = _channels(images)
     value, least = (ops.apply(each, ops.apply(each, red, green), blue) for each in ("maximum", "minimum"))
     chroma = value - least
-    unit = 1 / chroma * (1 / 6)
+    unit = 1 / ops.where(chroma > 0, chroma, 1) * (1 / 6)  # so that a grey pixel has a finite gradient
     not_red = ops.where(ops.apply("equal", green, value), unit * (blue - red) + 2 / 6, unit * (red - green) + 4 / 6)
     hue = ops.where(chroma > 0, ops.where(ops.apply("equal", red, value), unit * (green - blue), not_red), 0)
     return ops.where(hue < 0, hue + 1, hue), value, chroma
 
 
 def _saturation(value: Value, chroma: Value) -> Value:
-    return ops.where(value > 0, chroma / value, 0)
+    return ops.where(value > 0, chroma / ops.where(value > 0, value, 1), 0)
 
 
 def _rgb(hue: Value, value: Value, chroma: Value) -> Value:

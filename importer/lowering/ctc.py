@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from tfthaw.errors import ShapeError
 from tfthaw.graph import ops
-from tfthaw.graph.gradients.markers import differentiated_as
 from tfthaw.graph.ir import Value
 from tfthaw.graph.types import TensorType, Type, merge_shapes
 from tfthaw.importer.registry import NodeContext, lowers
@@ -78,10 +77,6 @@ def _loss_types(logits: Value, indices: Value, values: Value, lengths: Value) ->
     return [TensorType(logits.dtype, (_batch_size(logits, lengths),)), logits.type]
 
 
-def _linearised(logits: Value, slopes: Value) -> Value:
-    return ops.reduce(logits * ops.stop_gradient(slopes), reduction="sum", axes=(0, 2))
-
-
 @lowers("CTCLossV2")
 def CTCLoss(
     logits: Value,
@@ -95,7 +90,7 @@ def CTCLoss(
     node: NodeContext,
 ) -> Sequence[Value]:
     logits, lengths = _checked(logits, lengths)
-    loss, slopes = ops.host(
+    return ops.host(
         *(logits, indices, ops.with_rank(values, 1, "the labels"), lengths),
         function=kernels.loss,
         rule=_loss_types,
@@ -104,4 +99,3 @@ def CTCLoss(
         merge=ctc_merge_repeated,
         skip_long=ignore_longer_outputs_than_inputs,
     )
-    return [differentiated_as(loss, lambda: _linearised(logits, slopes)), slopes]

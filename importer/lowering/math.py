@@ -178,7 +178,12 @@ def ClipByValue(x: Value, lowest: Value, largest: Value) -> Value:
     if dtypes.is_complex(x.dtype):
         parts = ([ops.apply(part, each) for each in (x, lowest, largest)] for part in ("real", "imag"))
         return ops.apply("complex", *(ClipByValue(*operands) for operands in parts))
-    return ops.apply("maximum", ops.apply("minimum", x, largest), lowest)
+
+    def by_side() -> Value:
+        below, above = x < lowest, x > largest
+        return ops.where(below | above, 0, x) + ops.where(below, lowest, 0) + ops.where(above, largest, 0)
+
+    return differentiated_as(ops.apply("maximum", ops.apply("minimum", x, largest), lowest), by_side)
 
 
 def _broadcast_rule(*operands: Value) -> list[Type]:

@@ -76,7 +76,8 @@ def FusedBatchNorm(
     else:
         y = channels.normalise(scale, offset, mean, variance, epsilon)
         statistics = [mean, variance, mean, variance]
-    statistics = [differentiated_as(each, partial(ops.stop_gradient, each)) for each in statistics]  # as in TensorFlow
+    # As in TensorFlow, the moving statistics have no gradient. The saved ones need theirs for a second derivative.
+    statistics[:2] = [differentiated_as(each, partial(ops.stop_gradient, each)) for each in statistics[:2]]
     outputs = [ops.cast(y, dtype=x.dtype), *statistics, ops.constant(0, scale.dtype)]
     return outputs[: len(node.source.output_dtypes())]
 

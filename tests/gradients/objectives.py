@@ -43,7 +43,8 @@ def is_eligible(recording):
 def _doubled(item):
     if isinstance(item, np.ndarray):
         return item.astype(_doubled(item.dtype))
-    return np.dtype("float64") if isinstance(item, np.dtype) and item == np.float32 else item
+    is_single = isinstance(item, np.dtype) and item in (np.float32, np.complex64)
+    return np.promote_types(item, np.float64) if is_single else item
 
 
 def in_double(feeds):
@@ -51,7 +52,7 @@ def in_double(feeds):
 
 
 def weighted_model(recording, exact_shapes=True, double=False, **settings):
-    """The initialised model, and the names of its weighted results. With `double`, float32 becomes float64."""
+    """The initialised model, and the names of its weighted results. `double` widens single precision."""
     source, ys = recording.source(exact_shapes), []
     for k, (fetch, weight) in enumerate(weights_of(recording).items()):
         added = [

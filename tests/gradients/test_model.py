@@ -10,9 +10,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tfthaw
 from tests.graphs import CASES, FLOAT, INT, const, model, node, placeholder, variable
 from tfthaw.errors import InputError, UnsupportedError
+from tfthaw.executor.planner import Setting
+from tfthaw.executor.program import Program
+from tfthaw.executor.resources import Resources
 from tfthaw.graph import builder, ops
 from tfthaw.graph.gradients import markers
 from tfthaw.graph.gradients.transform import differentiable, trace_with_gradients
+from tfthaw.graph.ops import random
 from tfthaw.graph.types import TensorType
 
 X = np.array([1, 2, 3], "float32")
@@ -125,6 +129,27 @@ def test_gradients_leave_random_generators_alone():
     assert_array_equal(graph.run("y", {"x": X}), noisy().run("y", {"x": X}))
     y, slope = graph.with_gradients("y", "x").run(["y", "gradients/x"], {"x": X})
     assert_array_equal(y, slope * X)
+
+
+def test_branches_and_loops_draw_the_same_numbers_for_their_gradients():
+    def noisy(x):
+        noise = random.random(random.generator("noise", None), [3], distribution="uniform", dtype=FLOAT)
+        return x * noise
+
+    def both(x):
+        x = markers.watch(x)
+        _, y = ops.loop(
+            lambda k, y: k < 3,
+            lambda k, y: [k + 1, *ops.branch(k > 0, [lambda: [y], lambda: [noisy(y)]])],
+            [ops.constant(0), x],
+        )
+        return [y, *markers.gradients(y, x, count=1)]
+
+    graph = trace_with_gradients(both, [TensorType(FLOAT, (3,))])
+    program = Program(graph, Setting(Resources(), None))
+    (y, slope), (other, _) = program.run([X]), program.run([X])
+    assert_allclose(slope * X, y, rtol=1e-6)
+    assert (y != other).all()
 
 
 def test_only_an_op_on_the_path_needs_a_rule():

@@ -70,10 +70,14 @@ class Places:
         other_zeros = self.take(self.put(zeros_like(start), zeros)) - zeros
         return ops.where(is_zero(other_zeros), self.take(self.put(start, factors, "mul")) / factors, 0)
 
-    def shares(self, g: Value, y: Value, updates: Value, stored_ties: Value) -> tuple[Value, Value]:
-        """The gradients of what was stored and of the updates, where all that equal the extreme `y` share its own."""
+    def shares(self, g: Value, y: Value, updates: Value, stored_ties: Value, is_segment: bool) -> tuple[Value, Value]:
+        """The gradients of what was stored and of the updates, where all that equal the extreme `y` share its own.
+
+        Nothing equals a NaN. Then TensorFlow's scatters give NaN, and its segment ops zero.
+        """
         ties = ops.cast(ops.apply("equal", updates, self.take(y)), dtype=g.dtype)
-        share = g / self.put(stored_ties, ties)
+        count = self.put(stored_ties, ties)
+        share = g / (one_for_zero(count) if is_segment else count)
         return stored_ties * share, ties * self.take(share)
 
 
@@ -104,7 +108,8 @@ def scatter(
             -taken / ops.where(is_zero(taken), one_for_zero(updates), updates),
         )
     elif combiner in ("min", "max", "minimum", "maximum"):
-        to_target, to_updates = places.shares(g, y, updates, ops.cast(ops.apply("equal", target, y), dtype=g.dtype))
+        ties = ops.cast(ops.apply("equal", target, y), dtype=g.dtype)
+        to_target, to_updates = places.shares(g, y, updates, ties, is_segment=combiner in ("minimum", "maximum"))
     else:
         return [MISSING, None, MISSING]
     return [to_target, None, to_updates if updates.rank else sum_over(to_updates, range(to_updates.rank))]
@@ -122,4 +127,4 @@ def segment_reduce(
         return [places.take(g) / ops.unsqueeze(ops.cast(lengths, dtype=g.dtype), axes=tuple(range(1, data.rank)))]
     if reduction == "prod":
         return [places.others_product(g, data)]
-    return [places.shares(g, y, data, zeros_like(y))[1]]
+    return [places.shares(g, y, data, zeros_like(y), is_segment=True)[1]]

@@ -1,0 +1,131 @@
+"""Every recorded op case with float feeds: against tf.gradients where that has an answer, else finite differences."""
+
+import re
+import zlib
+
+import numpy as np
+import pytest
+
+import tfthaw
+from tests.gradients import objectives
+from tests.ops import recordings
+
+CASES = {name: each for name, each in recordings.everything().items() if objectives.is_eligible(each)}
+TOLERANCES = {"float16": 2e-2, "bfloat16": 1e-1, "float64": 1e-7, "complex128": 1e-7}
+
+# TensorFlow's gradient is not the derivative of these, so finite differences judge them.
+NOT_BY_TENSORFLOW = re.compile(
+    r"math-(SquaredDifference|MulNoNan|Xdivy|Xlogy|Xlog1py)-2$"  # it does not conjugate
+    r"|reductions-(EuclideanNorm-16|Cumprod-9)$|scatter-(Unsorted)?SegmentProd-1[34]$"  # nor here
+    r"|arrays-Matrix(Diag|DiagPart|SetDiag)V2-"  # it aligns the diagonals as V3 does
+    r"|algebra-SelfAdjointEigV2-[24]$"  # the result depends on the signs of the eigenvectors
+    r"|control-calls-"  # it does not follow an update in place
+    r"|images-CropAndResize-1[0-3]$"  # it moves the boxes of a nearest crop as if it were bilinear
+    r"|images-RGBToHSV-[13]$"  # it assumes colours that are positive and not grey
+    r"|lists-gather-1$"  # it keeps only the last of duplicates
+    r"|recurrent-BlockLSTM"  # it follows only two of the seven outputs
+    r"|sparse-SparseSegment(Mean-6|SqrtN-6|\w+WithNumSegments-2)$"  # it leaves the result unset if there are no indices
+    r"|networks-FusedBatchNormGrad"  # it takes the given statistics to be those of x
+)
+# It leaves out the gradient of the second output for the labels.
+LOGITS_ONLY = "networks-SoftmaxCrossEntropyWithLogits-"
+
+WITHOUT_GRADIENT = re.compile(
+    r"algebra-(Batch)?(MatrixSolveLs|Lu|Matrix(Exponential|Logarithm|SquareRoot)|Qr|Svd|Eig|\w+(alSolve|dTriangularSolve))-"
+    r"|algebra-(Cholesky|LogMatrixDeterminant|SelfAdjointEigV2)-|algebra-(Log)?MatrixDeterminant-9$"
+    r"|math-(Betainc|Zeta|IgammaGradA|RandomGammaGrad)-|\w+-CTC|random-\w*ParameterizedTruncatedNormal-"
+    r"|sparse-(Sparse(Add|Concat|Reduce\w+Sparse|Reorder|Slice|Softmax|Sparse|Split)|RaggedTensor\w+Variant|nested)"
+    r"|\w+-(DecodeCSV|NonMaxSuppressionV5|XlaScatter)-|tables-"
+    r"|\w+-Unique|lists-(nested|ragged)-|control-(RefMerge|live-fetch)-"
+)
+
+
+def from_tensorflow(name):
+    """The recorded gradients, by the names of the xs that have one."""
+    recording = CASES[name]
+    fingerprint, gradients = objectives.read().get(name, (None, ()))
+    if fingerprint != objectives.fingerprint(recording) or NOT_BY_TENSORFLOW.match(name):
+        return {}
+    pairs = list(zip(objectives.xs_of(recording), gradients, strict=True))[
+        : 1 if name.startswith(LOGITS_ONLY) else None
+    ]
+    return {x: g for x, g in pairs if g is not None and g.shape == recording.feeds[x].shape}
+
+
+def is_finite(arrays):
+    return all(np.isfinite(array.astype(complex)).all() for array in arrays if objectives.is_inexact(array))
+
+
+def assert_close(got, want, feeds):
+    """Where TensorFlow has no finite answer, or an infinite operand leaves none, any will do."""
+    tolerance = TOLERANCES.get(want.dtype.name, 1e-3)
+    got, want = got.astype(complex), want.astype(complex)
+    counts = np.isfinite(want) & (is_finite(feeds.values()) | np.isfinite(got))
+    np.testing.assert_allclose(got[counts], want[counts], tolerance, tolerance)
+
+
+def check_by_differences(recording, xs):
+    feeds = objectives.in_double(recording.feeds)
+    try:
+        model, ys = objectives.weighted_model(recording, double=True, optimise=False)
+        start = model.resources.snapshot()
+        results = model.run(ys, feeds)
+    except tfthaw.Error:
+        return  # the op has no float64 form
+    if not is_finite(results) or any(y.dtype not in ("float64", "complex128") for y in results):
+        return
+
+    def total(changes):
+        model.resources.restore(start)
+        return sum(y.real.sum() for y in model.run(ys, feeds | changes))
+
+    middle = total({})
+    model.resources.restore(start)
+    for x, gradient in zip(xs, model.gradients(ys, xs, feeds), strict=True):
+        real, imaginary = np.random.default_rng(0).normal(size=(2, *gradient.shape))
+        step = 1e-6 * (real + 1j * imaginary if gradient.dtype.kind == "c" else real)
+        try:
+            up, down = total({x: feeds[x] + step}) - middle, middle - total({x: feeds[x] - step})
+        except tfthaw.Error:
+            continue  # the edge of the op's domain
+        if np.isclose(up, down, 1e-4, 1e-10):  # else a kink
+            np.testing.assert_allclose((gradient.conj() * step).real.sum(), (up + down) / 2, 1e-4, 1e-10, err_msg=x)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_gradients(name):
+    recording, expected = CASES[name], from_tensorflow(name)
+    xs = objectives.xs_of(recording)
+    model, ys = objectives.weighted_model(recording, exact_shapes=zlib.crc32(name.encode()) % 2)
+    before = model.resources.snapshot()
+    try:
+        found = dict(zip(xs, model.gradients(ys, xs, recording.feeds), strict=True))
+    except tfthaw.Error as error:
+        if not WITHOUT_GRADIENT.match(name):
+            raise
+        assert error.node is not None
+        if not name.startswith(("math-Betainc", "math-Zeta")):
+            return
+        xs = list(expected)  # as in TensorFlow, only the last operand has one
+        found = dict(zip(xs, model.gradients(ys, xs, recording.feeds), strict=True))
+    for resource, state in before.items():
+        np.testing.assert_equal(model.resources[resource].snapshot(), state)
+    for x, gradient in found.items():
+        assert (gradient.dtype, gradient.shape) == (recording.feeds[x].dtype, recording.feeds[x].shape)
+        if x in expected:
+            assert_close(gradient, expected[x], recording.feeds)
+    others = [x for x in xs if x not in expected and found[x].itemsize > 2]
+    if others and is_finite(recording.feeds.values()):
+        check_by_differences(recording, others)
+
+
+@pytest.mark.parametrize("family", ["convolution", "pooling"])
+def test_recording_is_current(family):
+    pytest.importorskip("tensorflow")
+    from fixtures.record_gradients import record_family
+
+    for name, (fingerprint, gradients) in record_family(family).items():
+        assert objectives.read()[name][0] == fingerprint, "run python -m fixtures.record_gradients"
+        for now, then in zip(gradients, objectives.read()[name][1], strict=True):
+            if now is not None:
+                assert_close(now, then, {})
