@@ -73,7 +73,8 @@ def call_multiple(
             types[0] = TensorType(dtype, types[0].shape)
     attrs = {"op_type": op_type, "results": tuple(types), "attributes": attributes}
     outputs = builder.add_node(_OPS[effect], inputs, attrs, types)
-    return [ops.cast(output, dtype=result.dtype) for output, result in zip(outputs, results, strict=True)]
+    pairs = zip(outputs, results, strict=True)
+    return [y if y.dtype == result.dtype else ops.cast(y, dtype=result.dtype) for y, result in pairs]
 
 
 def call(op_type: str, *operands: Any, result: Type | None = None, **attributes: Any) -> Value:
