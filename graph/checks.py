@@ -30,6 +30,12 @@ def dims_of_rank(value: Value, rank: int, role: str) -> Shape:
 
 
 def known_sizes(vector: Value, role: str = "a shape") -> Shape | None:
+    """As known_integers, for a vector that has one for each axis of a tensor."""
+    limits.check_rank(dims_of_rank(vector, 1, role)[0] or 0)
+    return known_integers(vector, role)
+
+
+def known_integers(vector: Value, role: str) -> Shape | None:
     """What is known of the integers in a vector; None if not even how many they are."""
     check_integer(vector, role)
     dims_of_rank(vector, 1, role)

@@ -66,6 +66,9 @@ def schedule(
 ) -> Schedule:
     """The steps that lead from the given tensors to the results and that run the targets."""
     items = collapse_loops(prune(nodes, given, results, targets))
+    for result in results:
+        if result not in given and result.node in nodes and result.node not in items:
+            raise GraphError(f"{result} is inside a loop, and so cannot be fetched")
     sources = {name: _sources(item, items, given) for name, item in items.items()}
     position = {name: (bool(_WRITING_OP.match(items[name].op)), k) for k, name in enumerate(items)}
     order = _sort(sources, position.__getitem__)
@@ -128,12 +131,13 @@ class _Arranger:
         self.given = given
         self.guards: dict[str, Guard] = {}
         self.predicates: dict[str, Predicate] = {}  # of each Switch
-        # In a graph that is nested as tf.cond nests it, an item is arranged once for each level and each input.
-        self.arrangements_left = limits.MAX_NESTING * sum(2 + len(item.inputs) for item in ordered)
         for item in ordered:
             if isinstance(item, SourceNode) and item.op in SWITCH_OPS:
                 self.predicates[item.name] = self._predicate(item)
             self.guards[item.name] = self._guard(item)
+        # Nested as tf.cond nests it, a graph has each item arranged once for each level, and a Merge for each branch.
+        rounds = 2 * limits.MAX_NESTING + max((predicate.branches for predicate in self.predicates.values()), default=0)
+        self.work_left = rounds * _weight(ordered)
 
     def _predicate(self, switch: SourceNode) -> Predicate:
         """Traced to its source, so that switches on copies of one tensor are seen to agree."""
@@ -187,8 +191,8 @@ class _Arranger:
     def arrange(self, items: list[Item], taken: dict[Predicate, int], wanted: set[TensorName]) -> list[Step]:
         """The steps for `items`, which are in order, inside the branches `taken`."""
         live = [item for item in items if _is_live(self.guards[item.name], taken)]
-        self.arrangements_left -= len(live)
-        if live and (self.arrangements_left < 0 or len(taken) > limits.MAX_NESTING):
+        self.work_left -= _weight(live)
+        if live and (self.work_left < 0 or len(taken) > limits.MAX_NESTING):
             raise LimitError("it depends on too many combinations of branches").at(live[-1].name, live[-1].op)
         resolved = {item.name: self._resolve(item, taken) for item in live}
         runs = self._runs(resolved)
@@ -238,6 +242,10 @@ class _Arranger:
         placed = {name for run in runs for name in run}
         tangled = (name for name in resolved if name not in placed)
         return runs + [list(run) for _, run in itertools.groupby(tangled, lambda name: predicate_of.get(name, name))]
+
+
+def _weight(items: Iterable[Item]) -> int:
+    return sum(1 + len(item.inputs) for item in items)
 
 
 def _is_live(guard: Guard, taken: Mapping[Predicate, int]) -> bool:

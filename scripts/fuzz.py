@@ -12,6 +12,7 @@ import json
 import mmap
 import os
 import random
+import re
 import resource
 import shutil
 import signal
@@ -121,8 +122,10 @@ def main() -> None:
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--only", default="", metavar="REGEX", help="use only the op recordings whose names match")
     options = parser.parse_args()
-    pools, end = [recorded_samples(), stored_samples()], options.first + options.count
+    recorded = [sample for sample in recorded_samples() if re.search(options.only, sample.name)]
+    pools, end = [recorded, recorded if options.only else stored_samples()], options.first + options.count
     progress = memoryview(mmap.mmap(-1, 16)).cast("q")
     progress[0] = options.first
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(KeyboardInterrupt):

@@ -1,6 +1,7 @@
 """Seeded inputs that respect a graph."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -13,10 +14,12 @@ from tfthaw.conformance.generation.values import Drawer
 from tfthaw.conformance.subject import Subject
 from tfthaw.conformance.trials import Feeds, Trial
 from tfthaw.errors import Error
+from tfthaw.kernels import limits
 
 SQUEEZES = (1.0, 0.25, 0.0)  # how much of its range an integer may use, at each attempt
 SHAPES_TRIED = 6
 CHECK_SECONDS = 60
+BYTES_PER_ELEMENT = 32  # its number, its two bounds and its draw
 
 
 class Generator:
@@ -56,6 +59,7 @@ class Generator:
         """The first that runs; or else the first of all, and the comparison will tell why it does not."""
         first = None
         for shapes in self._shapes_to_try():
+            limits.check_memory(BYTES_PER_ELEMENT * sum(map(math.prod, shapes.values())), "generating the inputs")
             blanks = {name: np.empty(shape, self._search.dtypes[name]) for name, shape in shapes.items()}
             domains = find_domains(self._search.specialised(shapes), blanks)
             has_integers = any(domain.is_integer for domain in domains.values())

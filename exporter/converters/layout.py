@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tfthaw.exporter.nodes import OMITTED, call, call_multiple, opset
 from tfthaw.exporter.registry import converts
 from tfthaw.graph import ops
-from tfthaw.graph.checks import known_sizes
+from tfthaw.graph.checks import known_integers
 from tfthaw.graph.ir import Value
 from tfthaw.graph.ops.layout import END
 from tfthaw.graph.types import TensorType, Type
@@ -124,7 +124,7 @@ def concat(*parts: Value, axis: int, result: Type) -> Value:
 
 @converts()
 def split(x: Value, sizes: Value, *, axis: int) -> Sequence[Value]:
-    lengths = known_sizes(sizes) or ()
+    lengths = known_integers(sizes, "sizes") or ()
     results = [TensorType(x.dtype, (*x.dims[:axis], length, *x.dims[axis + 1 :])) for length in lengths]
     return call_multiple("Split", [x, _sizes(sizes)], results, axis=axis)
 

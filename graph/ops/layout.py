@@ -4,7 +4,7 @@ from typing import Any
 
 from tfthaw.errors import ShapeError
 from tfthaw.graph.builder import core_op, multiple_core_op
-from tfthaw.graph.checks import check_integer, common_dtype, dims_of_rank, distinct_axes, known_sizes
+from tfthaw.graph.checks import check_integer, common_dtype, dims_of_rank, distinct_axes, known_integers, known_sizes
 from tfthaw.graph.ir import NotStaticError, Value
 from tfthaw.graph.types import TensorType, Type, describe_shape, merge_shapes, normalise_axis, product
 from tfthaw.kernels.cpu import layout as kernels
@@ -171,7 +171,7 @@ def concat(*parts: Value, axis: int) -> Type | Value:
 def split(x: Value, sizes: Value, *, axis: int) -> tuple[Type | Value, ...]:
     if axis != normalise_axis(axis, x.rank):
         return split(x, sizes, axis=axis + x.rank)
-    lengths = known_sizes(sizes, "sizes")
+    lengths = known_integers(sizes, "sizes")
     if lengths is None:
         raise NotStaticError("the number of parts of a split is unknown")
     if None not in lengths and x.dims[axis] not in (None, sum(lengths)):  # type: ignore[arg-type]

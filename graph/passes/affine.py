@@ -11,6 +11,8 @@ from tfthaw.graph.matching import RESHAPING_OPS, name_of
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.kernels.dtypes import Array
 
+LONGEST_TRACE = 12  # nodes; a trace starts from every node of a chain, so without a bound the work is quadratic
+
 
 @dataclass
 class Affine:
@@ -45,7 +47,9 @@ def trace_affine(value: Value, may_absorb: Callable[[Value], bool]) -> Affine | 
     if channels is None:
         return None
     found = Affine(value, np.ones(channels), np.zeros(channels))
-    while (node := found.source.node) is not None and (found.source is value or may_absorb(found.source)):
+    for _ in range(LONGEST_TRACE):
+        if (node := found.source.node) is None or not (found.source is value or may_absorb(found.source)):
+            break
         function = name_of(node)
         if function not in ("add", "sub", "mul", "div", *RESHAPING_OPS):
             break

@@ -117,9 +117,9 @@ def _similar_op(op, rng):
     own = definition_of(op)
     for _ in range(100):
         other = definition_of(rng.choice(OPS))
-        if own and other and len(other.inputs) == len(own.inputs):
-            if all(name in own.attrs or attr.has_default for name, attr in other.attrs.items()):
-                return other.name
+        is_alike = own and other and len(other.inputs) == len(own.inputs)
+        if is_alike and all(name in own.attrs or attr.has_default for name, attr in other.attrs.items()):
+            return other.name
     return rng.choice(OPS)
 
 

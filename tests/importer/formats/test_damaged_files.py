@@ -7,6 +7,7 @@ import random
 import pytest
 
 from tests.importer.formats.support import FIXTURES, copy_fixture
+from tests.robustness.mutations import mutate_bytes
 from tfthaw.errors import Error
 from tfthaw.importer.formats import bundle, read_model, table
 from tfthaw.importer.source import FunctionRef
@@ -23,14 +24,6 @@ FILES = [
 ]
 
 pytestmark = pytest.mark.filterwarnings("ignore:invalid .*escape sequence")
-
-
-def mutate(data, rng):
-    position = rng.randrange(len(data))
-    head, tail = data[:position], data[position:]
-    byte = bytes([rng.choice([0, 1, 0x7F, 0x80, 0xFF, rng.randrange(256), tail[0] ^ 1 << rng.randrange(8)])])
-    replaced = head + byte + tail[1:]
-    return rng.choice([head, head + byte + tail, head + tail[rng.randrange(1, 9) :], replaced, replaced, replaced])
 
 
 def count_faults(source):
@@ -60,7 +53,7 @@ def test_damaged_graphs(name):
     rng = random.Random(name)
     data = (FIXTURES / name).read_bytes()
     assert count_faults(data) == 0
-    assert sum(count_faults(mutate(data, rng)) for _ in range(MUTATIONS)) > 0
+    assert sum(count_faults(mutate_bytes(data, rng)) for _ in range(MUTATIONS)) > 0
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -73,7 +66,7 @@ def test_damaged_files_of_a_folder(name, tmp_path, monkeypatch):
     assert count_faults(folder) == 0
     faults = 0
     for _ in range(MUTATIONS):
-        (tmp_path / name).write_bytes(mutate(data, rng))
+        (tmp_path / name).write_bytes(mutate_bytes(data, rng))
         faults += count_faults(folder)
     # The `checkpoint` file is only a hint, and the model is found without it.
     assert (faults == 0) == name.endswith("checkpoint")

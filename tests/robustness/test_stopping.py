@@ -1,0 +1,94 @@
+"""An endless loop stops at its timeout and on Ctrl-C, and a closed pipe ends a command quietly."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import tfthaw
+from tests.robustness.text_graphs import FLOAT, ONE_FLOAT, endless_loop, func, graph, inner, node
+from tfthaw.errors import InputError, LimitError
+from tfthaw.executor.planner import Setting, plan_graph
+from tfthaw.executor.resources import Resources
+from tfthaw.graph import builder, ops
+from tfthaw.graph.types import TensorType
+
+LOOP = {"T": ONE_FLOAT, "cond": func("positive"), "body": func("body")}
+IN_KERNELS = endless_loop(inner("n", "Square", "x"), "n:y:0")
+IN_PYTHON = endless_loop(
+    inner("text", "AsString", "x") + inner("n", "StringToNumber", "text:output:0", out_type=FLOAT), "n:output:0"
+)
+LOOPS = {
+    "kernels": graph(node("y", "While", "x", **LOOP), functions=IN_KERNELS),
+    "python": graph(node("y", "While", "x", **LOOP), functions=IN_PYTHON),
+}
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_a_timeout_stops_a_loop_and_leaves_the_model_usable(name):
+    model = tfthaw.load(LOOPS[name])
+    with pytest.raises(LimitError, match="timeout"):
+        model.run("y", {"x": 1}, timeout=0.05)
+    assert model.run("y", {"x": -1}) == -1
+
+
+def test_a_timeout_reaches_a_plan_that_a_step_runs():
+    def endless(x):
+        x.rank  # noqa: B018  (unknown until the run, which defers the node)
+        return ops.loop(lambda value: value > 0, lambda value: [value * value], [x])
+
+    one = np.ones((), np.float32)
+    traced = builder.trace(lambda x: ops.attempt(endless, [x], [x.dtype]), [TensorType(one.dtype)])
+    plan = plan_graph(traced, Setting(Resources()))
+    with pytest.raises(LimitError, match=r"timeout of 0\.05 s"):
+        plan.run([one], 0.05)
+    assert plan.run([-one]) == [-1]
+
+
+@pytest.mark.parametrize("timeout", ["1", -1, float("nan")])
+def test_a_timeout_must_be_a_time(timeout):
+    with pytest.raises(InputError, match="timeout"):
+        tfthaw.load(LOOPS["kernels"]).run("y", {"x": -1}, timeout=timeout)
+
+
+# Says when the run is about to start, so that the signal does not come during the imports.
+ANNOUNCED = """
+from tfthaw.cli import main
+from tfthaw.executor.program import Program
+plan = Program.plan
+Program.plan = lambda *arguments: (plan(*arguments), print(flush=True))[0]
+main()
+"""
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_ctrl_c_stops_a_command_without_a_traceback(name, tmp_path):
+    (tmp_path / "m.pbtxt").write_bytes(LOOPS[name])
+    with subprocess.Popen(
+        [sys.executable, "-c", ANNOUNCED, "run", "m.pbtxt", "--input", "x=1", "-o", "y.npz"],
+        cwd=tmp_path,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits "ignore"
+    ) as process:
+        try:
+            process.stdout.readline()
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(0.2)
+            process.send_signal(signal.SIGINT)
+            assert (process.wait(60), process.stderr.read().strip()) == (130, b"")
+        finally:
+            process.kill()
+    assert os.listdir(tmp_path) == ["m.pbtxt"]
+
+
+@pytest.mark.parametrize("command", ["ops", "--version"])
+def test_a_closed_pipe_is_quiet(command):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run([sys.executable, "-m", "tfthaw", command], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
