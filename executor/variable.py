@@ -1,5 +1,6 @@
 """A variable that Python code reads and updates in place, alone or as part of a model."""
 
+import contextlib
 import threading
 from typing import Any, Self
 
@@ -12,7 +13,6 @@ from tfthaw.kernels.cpu.scatter import scatter
 from tfthaw.kernels.cpu.simd.scatter import try_scatter
 from tfthaw.kernels.dtypes import Array, DType
 from tfthaw.kernels.indexing import Shape, format_shape, shapes_match
-from tfthaw.kernels.locks import new_lock
 from tfthaw.kernels.state import Cell
 
 
@@ -23,7 +23,7 @@ class Variable:
 
     def __init__(self, initial_value: Any, dtype: Any = None, name: str = "Variable") -> None:
         value = to_tensor(initial_value, "the initial value", dtype)
-        self._attach(Cell(name), value.dtype, value.shape, new_lock())
+        self._attach(Cell(name), value.dtype, value.shape, None)
         self._cell.assign(value)
 
     @classmethod
@@ -33,7 +33,7 @@ class Variable:
         variable._attach(cell, dtype, shape, turn)
         return variable
 
-    def _attach(self, cell: Cell, dtype: DType, shape: Shape | None, turn: threading.Lock) -> None:
+    def _attach(self, cell: Cell, dtype: DType, shape: Shape | None, turn: "threading.Lock | None") -> None:
         self._cell, self._dtype, self._declared_shape, self._turn = cell, dtype, shape, turn
 
     def __getstate__(self) -> tuple[Any, ...]:
@@ -41,7 +41,7 @@ class Variable:
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         name, value, dtype, shape = state
-        self._attach(Cell(name, value), dtype, shape, new_lock())
+        self._attach(Cell(name, value), dtype, shape, None)
 
     @property
     def name(self) -> str:
@@ -75,24 +75,29 @@ class Variable:
                 f"the value must have the shape of the variable {self.name!r}, "
                 f"{format_shape(self._declared_shape)}, not {format_shape(array.shape)}"
             )
-        with self._turn:
+        with self._turn or contextlib.nullcontext():
             self._cell.assign(array)
         return self
 
     def _scatter(self, indices: Any, updates: Any, combiner: str, vectors: bool, use_locking: bool) -> Self:
         if use_locking is not False and not isinstance(use_locking, bool | np.bool_):
             raise InputError(f"use_locking must be True or False, not {use_locking!r}")
-        cell = self._cell
-        with self._turn, cell.lock:
-            stored = cell.writable()
-            if try_scatter(stored, indices, updates, combiner, 0, vectors, "error", stored) is not None:
+        if type(indices) is not np.ndarray or type(updates) is not np.ndarray or updates.dtype is not self._dtype:
+            # Before any lock is taken, since an operand may be this very variable.
+            indices, updates = to_scatter_operands(indices, updates, self._dtype, vectors)
+        # Cell.update and a second `with`, written out: they would cost more than a small scatter does.
+        cell, turn = self._cell, self._turn
+        if turn:
+            turn.acquire()
+        try:
+            with cell.lock:
+                stored = cell.writable()
+                if try_scatter(stored, indices, updates, combiner, 0, vectors, "error", stored) is None:
+                    scatter(stored, indices, updates, combiner=combiner, vectors=vectors, out=stored)
                 cell.version += 1
-                return self
-        del stored  # a second reference would make the cell copy its array
-        # Outside the locks, since an operand may be this very variable.
-        indices, updates = to_scatter_operands(indices, updates, self._dtype, vectors)
-        with self._turn:
-            cell.update(lambda array: scatter(array, indices, updates, combiner=combiner, vectors=vectors, out=array))
+        finally:
+            if turn:
+                turn.release()
         return self
 
     def scatter_add(self, indices: Any, updates: Any, use_locking: bool = False) -> Self:

@@ -55,7 +55,8 @@ def scatter(
 
 def scatter_nd(indices: Any, updates: Any, shape: Any, combiner: Combiner) -> Value:
     updates = _tensor(updates)
-    target = ops.zeros(shape if isinstance(shape, Value) else to_shape(shape), updates.dtype)
+    is_symbolic = isinstance(shape, Value) or (np.iterable(shape) and any(isinstance(size, Value) for size in shape))
+    target = ops.zeros(shape if is_symbolic else to_shape(shape), updates.dtype)
     return scatter(target, indices, updates, combiner, 0, True, "error", None)
 
 

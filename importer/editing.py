@@ -17,6 +17,7 @@ from tfthaw.importer.pruning import INPUT_OPS, prune
 from tfthaw.importer.schedule import schedule
 from tfthaw.importer.source import Signature, SourceModel, SourceNode, TensorName
 from tfthaw.importer.variables import VARIABLE_OPS, reference_inputs
+from tfthaw.kernels import dtypes
 from tfthaw.kernels.conversion import to_shape
 
 
@@ -90,7 +91,9 @@ class _Edit(Draft):
 
     def type_of(self, tensor: TensorName) -> TensorType:
         info = self.graph.tensor(str(tensor))
-        if info.dtype is None or info.dtype.names:  # a custom op's users know its dtype; a handle is refused
+        if info.dtype is not None and info.dtype in (dtypes.RESOURCE, dtypes.VARIANT):
+            raise InputError(f"{tensor} is a {dtypes.name_of(info.dtype)}, not a tensor; a variable can be assigned to")
+        if info.dtype is None:  # the users of a custom op know its dtype
             return feed_type(self.graph.source.graph, tensor)
         return TensorType(info.dtype, info.shape)
 

@@ -10,11 +10,23 @@ from tfthaw.kernels import dtypes
 from tfthaw.kernels.dtypes import Array, DType
 from tfthaw.kernels.indexing import check_index_dtype
 
+_DLPACK_GPU_MEMORY = (2, 13)  # kDLCUDA and kDLCUDAManaged
+
+_SAFE_RANGES = {"f": ((int, float), -65504, 65504), "i": ((int,), -128, 127)}
+
+
+def is_on_gpu(value: Any) -> bool:
+    if hasattr(value, "__dlpack_device__"):
+        return value.__dlpack_device__()[0] in _DLPACK_GPU_MEMORY
+    return hasattr(value, "__cuda_array_interface__")
+
 
 def to_array(value: Any, dtype: DType, role: str) -> Array:
     """`value` itself if it is already such an array. `role` names it in an error."""
     if type(value) is np.ndarray and value.dtype == dtype and dtype != dtypes.STRING:
         return value
+    if _surely_fits(value, dtype):
+        return np.array(value, dtype)
     if dtype == dtypes.STRING:
         return _strings(value, role)
     try:
@@ -40,6 +52,18 @@ def to_array(value: Any, dtype: DType, role: str) -> Array:
     return converted
 
 
+def _surely_fits(value: Any, dtype: DType) -> bool:
+    """Whether it is a few Python numbers that any dtype of this kind holds, which need no costly check."""
+    items = value if type(value) is list else (value,)
+    if len(items) > 16 or dtype.kind not in _SAFE_RANGES:
+        return False
+    types, lowest, largest = _SAFE_RANGES[dtype.kind]
+    for item in items:  # noqa: SIM110  (a generator takes twice as long)
+        if type(item) not in types or not lowest <= item <= largest:
+            return False
+    return True
+
+
 def to_tensor(value: Any, role: str, dtype: Any = None) -> Array:
     """As `to_array`, but by default an array keeps its dtype, and Python's numbers become float32 or int32."""
     if dtype is not None:
@@ -47,6 +71,8 @@ def to_tensor(value: Any, role: str, dtype: Any = None) -> Array:
     if type(value) is np.ndarray and value.dtype.kind in "biufc" and value.dtype.isnative:
         return value
     given = _as_array(value, role)
+    if given.dtype == object and given.size and not isinstance(given.flat[0], bytes | bytearray | str):
+        raise InputError(f"{role} must hold strings or numbers that NumPy has a dtype for, not {_sample(given)}")
     if given.dtype.kind in "OSUT":
         return _strings(value if isinstance(value, list | tuple | bytes | str) else given, role)
     first = value
@@ -78,7 +104,10 @@ def to_indices(value: Any, vectors: bool = False) -> Array:
     indices = _as_array(value, "indices")
     if not indices.size and isinstance(value, list | tuple | range):
         return np.empty((0, 1) if vectors and not value else indices.shape, dtypes.INT64)
-    check_index_dtype(indices.dtype)
+    if indices.dtype.kind != "i":
+        if indices.dtype == object:
+            raise ShapeError(f"indices must be integers of at most 64 bits, not {_sample(indices)}")
+        check_index_dtype(indices.dtype)
     return indices
 
 

@@ -5,17 +5,30 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
+from tfthaw.kernels.conversion import is_on_gpu
 from tfthaw.kernels.cpu import eager
 from tfthaw.kernels.cpu.simd.scatter import try_scatter
+
+_HOST_TYPES = frozenset({np.ndarray, list, tuple, int, float, type(None)})
+_ON_GPU = "tfthaw.kernels.cuda.eager"
 
 
 def _home(*operands: Any) -> Any:
     """The module whose five functions, with the signatures of those below, take these operands."""
+    if _HOST_TYPES.issuperset(map(type, operands)):
+        return eager
     ir = sys.modules.get("tfthaw.graph.ir")  # no symbolic tensor exists until it has been imported
     for operand in operands:
         if ir and isinstance(operand, ir.Value):
             return importlib.import_module("tfthaw.graph.symbolic")
-    return eager
+    return importlib.import_module(_ON_GPU) if any(map(is_on_gpu, operands)) else eager
+
+
+def _mode(home: Any, deterministic: bool) -> dict[str, bool]:
+    """Only a GPU has a choice."""
+    return {"deterministic": deterministic} if home.__name__ == _ON_GPU else {}
 
 
 def scatter(
@@ -27,25 +40,34 @@ def scatter(
     indices_are_vectors: bool = False,
     out_of_range: str = "error",
     out: Any = None,
+    deterministic: bool = True,
 ) -> Any:
     """Combine updates, in index order, into the slices of `target` along `axis` that the indices name.
 
     `combiner` is "add", "sub", "mul", "div", "min", "max", "replace", or a function of (stored, update). With
     `indices_are_vectors`, the last axis of `indices` holds tuples. `out_of_range` is "error" or "drop". The result
     is a new array unless `out` is given, which may be `target`. An error leaves `out` as it was.
+    Without `deterministic`, a GPU may use atomics, which add floats in any order.
     """
     result = try_scatter(target, indices, updates, combiner, axis, indices_are_vectors, out_of_range, out)
     if result is not None:
         return result
     home = _home(target, indices, updates, axis, out)
-    return home.scatter(target, indices, updates, combiner, axis, indices_are_vectors, out_of_range, out)
+    return home.scatter(
+        target, indices, updates, combiner, axis, indices_are_vectors, out_of_range, out, **_mode(home, deterministic)
+    )
 
 
 def scatter_nd(
-    indices: Any, updates: Any, shape: Sequence[int] | Any, combiner: str | Callable[[Any, Any], Any] = "add"
+    indices: Any,
+    updates: Any,
+    shape: Sequence[int] | Any,
+    combiner: str | Callable[[Any, Any], Any] = "add",
+    deterministic: bool = True,
 ) -> Any:
     """Scatter into zeros of `shape`, at the tuples along the last axis of `indices`."""
-    return _home(indices, updates, shape).scatter_nd(indices, updates, shape, combiner)
+    home = _home(indices, updates, shape)
+    return home.scatter_nd(indices, updates, shape, combiner, **_mode(home, deterministic))
 
 
 def gather(params: Any, indices: Any, axis: Any = 0, batch_dims: int = 0) -> Any:

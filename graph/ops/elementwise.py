@@ -10,8 +10,12 @@ from tfthaw.graph.checks import common_dtype
 from tfthaw.graph.ir import Value
 from tfthaw.graph.types import TensorType, Type, broadcast_shapes
 from tfthaw.kernels import dtypes
+from tfthaw.kernels.conversion import to_dtype
 from tfthaw.kernels.cpu import elementwise as kernels
 from tfthaw.kernels.dtypes import DType
+from tfthaw.kernels.indexing import check_choice
+
+_FUNCTIONS = (*kernels.UNARY, *kernels.BINARY, *kernels.COMPARE)
 
 
 @core_op(kernels.unary)
@@ -51,6 +55,7 @@ def _alike(*operands: Any) -> list[Value]:
 
 def apply(function: str, *operands: Any) -> Value:
     """Any row of the unary, binary or comparison tables, by name."""
+    check_choice("the function", function, _FUNCTIONS)
     op = unary if function in kernels.UNARY else compare if function in kernels.COMPARE else binary
     return op(*_alike(*operands), function=function)
 
@@ -61,6 +66,8 @@ def where(condition: Value, if_true: Any, if_false: Any) -> Value:
 
 @core_op(kernels.cast, moves=slice(1))
 def cast(x: Value, *, dtype: DType) -> Type | Value:
+    if not isinstance(dtype, np.dtype):
+        return cast(x, dtype=to_dtype(dtype))
     if x.dtype == dtype:
         return x
     if dtypes.STRING in (x.dtype, dtype) or not isinstance(x.type, TensorType):

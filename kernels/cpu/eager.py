@@ -11,6 +11,7 @@ from tfthaw.kernels.cpu import gather as gathers
 from tfthaw.kernels.cpu import scatter as scatters
 from tfthaw.kernels.cpu import segments
 from tfthaw.kernels.dtypes import Array
+from tfthaw.kernels.indexing import check_choice
 from tfthaw.kernels.limits import check_tensor_size
 
 Combiner = str | scatters.Function
@@ -23,7 +24,7 @@ def scatter(
         raise InputError(f"out must be a NumPy array, not {type(out).__name__}")
     target = to_tensor(target, "the target")
     indices, updates = to_scatter_operands(indices, updates, target.dtype, vectors)
-    axis = to_integer(axis, "axis")
+    axis, combiner = to_integer(axis, "axis"), scatters.ufunc_name(combiner, target.dtype) or combiner
     return scatters.scatter(
         target, indices, updates, combiner=combiner, axis=axis, vectors=vectors, out_of_range=out_of_range, out=out
     )
@@ -43,6 +44,7 @@ def gather(params: Any, indices: Any, axis: Any, batch_dims: int) -> Array:
 
 
 def gather_nd(params: Any, indices: Any, out_of_range: str) -> Array:
+    check_choice("out_of_range", out_of_range, ("error", "zero"))
     return gathers.gather_nd(to_tensor(params, "params"), to_indices(indices, True), out_of_range=out_of_range)
 
 

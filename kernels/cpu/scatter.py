@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from tfthaw.errors import InputError, ShapeError
+from tfthaw.kernels.conversion import to_array
 from tfthaw.kernels.cpu.kernel import Kernel
 from tfthaw.kernels.cpu.operands import INDEX_DTYPES, plain, plain_indices
 from tfthaw.kernels.cpu.programs import Program
@@ -208,11 +209,11 @@ def _check_operands(target: Array, indices: Array, updates: Array, out: Array | 
         )
     if not out.flags.writeable:
         raise InputError("out is read-only")
-    if out.size and _overlaps_itself(out):
+    if out.size and overlaps_itself(out):
         raise InputError("out has elements that share memory")
 
 
-def _overlaps_itself(array: Array) -> bool:
+def overlaps_itself(array: Array) -> bool:
     extent = array.itemsize
     for stride, size in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
         if size > 1 and stride < extent:
@@ -255,5 +256,7 @@ def _scatter_slices(
                 f"the combiner must return the shape of a slice, {format_shape(np.shape(stored))}, "
                 f"not {format_shape(np.shape(combined))}"
             )
+        if table.dtype.kind in "biu":  # where an assignment would truncate
+            combined = to_array(combined, table.dtype, "the combiner's result")
         table[place] = combined
     return table

@@ -90,6 +90,8 @@ def test_constants_are_copies_and_results_belong_to_the_caller():
         (lambda x, i: tfthaw.scatter(x, i, 1, "sum"), InputError, "combiner"),
         (lambda x, i: tfthaw.scatter(x, i, 1, out=x), InputError, "out cannot"),
         (lambda x, i: tfthaw.segment_reduce(x, i, "median"), InputError, "reduction"),
+        (lambda x, i: tfthaw.ops.apply("expp", x), InputError, "did you mean 'exp'"),
+        (lambda x, i: tfthaw.ops.cast(x, dtype="int32") + x, ShapeError, "int32"),
         (lambda x, i: i * 1.5, InputError, "cannot hold 1.5"),
         (lambda x, i: tfthaw.build({"x": x}), GraphError, "two tensors are named 'x'"),
         (lambda x, i: tfthaw.build({"a:b": x}), InputError, "a name must"),
