@@ -1,0 +1,58 @@
+"""Builds the ops that have no GPU kernel of their own from ops that have one."""
+
+from collections.abc import Callable, Sequence
+
+from tfthaw.graph import ops
+from tfthaw.graph.ir import Graph, Node, Value
+from tfthaw.graph.ops.networks import sum_nearby
+from tfthaw.graph.rewriter import Rewriter
+from tfthaw.kernels import dtypes
+
+
+def _along_rows(x: Value, reduction: str) -> Value:
+    return ops.reduce(x, reduction=reduction, axes=(-1,), keep_dims=True)
+
+
+def _softmax(x: Value, *, log: bool) -> Value:
+    shifted = x - _along_rows(x, "max")
+    powers = ops.apply("exp", shifted)
+    total = _along_rows(powers, "sum")
+    return shifted - ops.apply("log", total) if log else powers / total
+
+
+def _layer_norm(x: Value, gain: Value, bias: Value, *, epsilon: float) -> Value:
+    centred = x - _along_rows(x, "mean")
+    return centred / ops.apply("sqrt", _along_rows(ops.apply("square", centred), "mean") + epsilon) * gain + bias
+
+
+def _lrn(x: Value, *, radius: int, bias: float, alpha: float, beta: float) -> Value:
+    return x * (sum_nearby(ops.apply("square", x), min(radius, x.static_shape[-1])) * alpha + bias) ** -beta
+
+
+EXPANSIONS: dict[str, Callable[..., Value]] = {"softmax": _softmax, "layer_norm": _layer_norm, "lrn": _lrn}
+# Half precision goes through these in float32, and is rounded once.
+WIDENED_OPS = frozenset({"matmul", "conv", "pool"})
+
+
+def _expands(node: Node) -> bool:
+    name = node.op.name
+    if name not in EXPANSIONS and name not in WIDENED_OPS:
+        return False
+    dtype, static = node.inputs[0].dtype, all(value.size for value in node.inputs)
+    return static and (dtypes.is_float(dtype) if name in EXPANSIONS else dtypes.is_half(dtype))
+
+
+class _Expander(Rewriter):
+    def rewrite(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if not _expands(node):
+            return self.copy(node, inputs)
+        name, dtype = node.op.name, inputs[0].dtype
+        wide = [ops.cast(x, dtype=dtypes.FLOAT32) if dtypes.is_half(dtype) else x for x in inputs]
+        result = EXPANSIONS[name](*wide, **node.attrs) if name in EXPANSIONS else self.copy(node, wide)[0]
+        if node.attrs.get("reduction") == "max":
+            result = ops.apply("maximum", result, float(dtypes.finite_range(dtype)[0]))
+        return [ops.cast(result, dtype=dtype)]
+
+
+def expand(graph: Graph) -> Graph:
+    return _Expander().apply(graph) if any(map(_expands, graph.walk())) else graph

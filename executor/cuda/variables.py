@@ -1,0 +1,56 @@
+"""The ops on variables that live on the GPU."""
+
+from typing import Any
+
+from tfthaw.errors import InputError
+from tfthaw.graph.ops.state import SAME_SHAPE
+from tfthaw.graph.types import TensorType, merge_shapes, shapes_agree
+from tfthaw.kernels.cpu.views import View
+from tfthaw.kernels.cuda.elementwise import Step, chain_source, map_elements
+from tfthaw.kernels.cuda.runtime import DeviceArray
+from tfthaw.kernels.cuda.scatter import Updates, scatter
+from tfthaw.kernels.cuda.state import DeviceCell
+from tfthaw.kernels.indexing import check_scatter_shapes
+
+
+def read(cell: DeviceCell, *, declared: TensorType) -> DeviceArray:
+    """Kernels were bound to the declared shape, and would run off the end of another."""
+    array = cell.read_on_device()
+    if array.dtype != declared.dtype or not shapes_agree(array.shape, declared.shape):
+        raise InputError(f"a tensor is {TensorType(array.dtype, array.shape)}, but is declared as {declared}")
+    return array
+
+
+def assign(cell: DeviceCell, value: Any, *, share: bool) -> tuple[()]:
+    cell.assign(value, share=share)
+    return ()
+
+
+def _check_dtype(stored: DeviceArray, value: DeviceArray) -> None:
+    if stored.dtype != value.dtype:
+        raise InputError(f"the variable holds {stored.dtype}, but is updated with {value.dtype}")
+
+
+def update(cell: DeviceCell, value: DeviceArray, *, function: str) -> tuple[()]:
+    def change(stored: DeviceArray) -> None:
+        _check_dtype(stored, value)
+        merge_shapes(stored.shape, value.shape, SAME_SHAPE)
+        source = chain_source([value.dtype] * 2, [Step(function, (0, 1), value.dtype)])
+        map_elements(source, [stored, value, stored], [View.whole((value.size,))] * 3)
+
+    cell.update_on_device(change)
+    return ()
+
+
+def scatter_into(
+    cell: DeviceCell, indices: DeviceArray, updates: DeviceArray, *, use_locking: bool, **options: Any
+) -> tuple[()]:
+    def change(stored: DeviceArray) -> None:
+        _check_dtype(stored, updates)
+        check_scatter_shapes(
+            stored.shape, indices.shape, updates.shape, axis=options["axis"], vectors=options["vectors"]
+        )
+        scatter(stored, indices, Updates(updates), stored, **options)
+
+    cell.update_on_device(change)
+    return ()

@@ -1,0 +1,140 @@
+"""The public scatters and gathers, when an operand is on a GPU. They use the current stream, and give CuPy arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from tfthaw.errors import InputError, ShapeError
+from tfthaw.kernels import indexing
+from tfthaw.kernels.conversion import is_on_gpu, to_indices, to_integer, to_shape, to_tensor
+from tfthaw.kernels.cpu import gather as host_gathers
+from tfthaw.kernels.cpu import scatter as host_scatters
+from tfthaw.kernels.cpu.eager import Combiner
+from tfthaw.kernels.cpu.views import View
+from tfthaw.kernels.cuda import gather as gathers
+from tfthaw.kernels.cuda import scatter as scatters
+from tfthaw.kernels.cuda import segments
+from tfthaw.kernels.cuda.elementwise import copy_view
+from tfthaw.kernels.cuda.interchange import as_cupy, borrow, convert, view_of
+from tfthaw.kernels.cuda.programs import is_device_dtype
+from tfthaw.kernels.cuda.runtime import DeviceArray, copy, download, empty, to_device, upload
+from tfthaw.kernels.dtypes import name_of
+from tfthaw.kernels.limits import check_tensor_size
+
+
+def _tensor(value: Any, role: str) -> DeviceArray:
+    if is_on_gpu(value):
+        return borrow(value, role)
+    array = to_tensor(value, role)
+    if not is_device_dtype(array.dtype):
+        raise InputError(f"{role} has the dtype {name_of(array.dtype)}, which no GPU kernel takes")
+    return upload(array)
+
+
+def _indices(value: Any, vectors: bool = False) -> DeviceArray:
+    indices = _tensor(value if is_on_gpu(value) else to_indices(value, vectors), "indices")
+    indexing.check_index_dtype(indices.dtype)
+    return indices
+
+
+def _new(shape: Any, like: DeviceArray) -> DeviceArray:
+    check_tensor_size(shape, like.dtype.itemsize)
+    return empty(shape, like.dtype)
+
+
+def _apart_from(out: DeviceArray, operand: DeviceArray) -> DeviceArray:
+    overlaps = operand.address < out.address + out.nbytes and out.address < operand.address + operand.nbytes
+    return copy(operand) if overlaps else operand
+
+
+def _scatter(
+    start: DeviceArray, indices: DeviceArray, updates: DeviceArray, out: DeviceArray, combiner: Combiner, **options: Any
+) -> None:
+    indexing.check_choice("out_of_range", options["out_of_range"], indexing.OUT_OF_RANGE)
+    indexing.check_scatter_shapes(
+        out.shape, indices.shape, updates.shape, axis=options["axis"], vectors=options["vectors"]
+    )
+    combiner = host_scatters.ufunc_name(combiner, out.dtype) or combiner
+    if callable(combiner):  # Python code runs on the host
+        del options["deterministic"]
+        target = np.broadcast_to(download(start), out.shape)
+        copy(
+            upload(host_scatters.scatter(target, download(indices), download(updates), combiner=combiner, **options)),
+            out,
+        )
+        return
+    start = start if start.address == out.address else _apart_from(out, start)
+    scatters.scatter(start, indices, scatters.Updates(_apart_from(out, updates)), out, combiner=combiner, **options)
+
+
+def _destination(out: Any, target: DeviceArray) -> Any:
+    if not is_on_gpu(out):
+        raise InputError(f"out must be a GPU array when another operand is one, not {type(out).__name__}")
+    array = as_cupy(out, "out")
+    if (array.shape, array.dtype) != (target.shape, target.dtype):
+        wanted, given = (name_of(x.dtype) + indexing.format_shape(x.shape) for x in (target, array))
+        raise ShapeError(f"out must have the target's dtype and shape, {wanted}, not {given}")
+    if array is not out and getattr(out, "__cuda_array_interface__", {"data": (0, False)})["data"][1]:
+        raise InputError("out is read-only")
+    if array.size and host_scatters.overlaps_itself(array):
+        raise InputError("out has elements that share memory")
+    return array
+
+
+def scatter(
+    target: Any,
+    indices: Any,
+    updates: Any,
+    combiner: Combiner,
+    axis: Any,
+    vectors: bool,
+    out_of_range: str,
+    out: Any,
+    deterministic: bool = True,
+) -> Any:
+    start = _tensor(target, "the target")
+    operands = start, _indices(indices, vectors), to_device(convert(updates, start.dtype, "updates"))
+    options = {"axis": to_integer(axis, "axis"), "vectors": vectors, "out_of_range": out_of_range}
+    array = None if out is None else _destination(out, start)
+    in_place = array is not None and array.flags.c_contiguous
+    result = view_of(array)[0] if in_place else empty(start.shape, start.dtype)
+    _scatter(*operands, result, combiner, deterministic=deterministic, **options)
+    if array is None:
+        return result.as_cupy()
+    if not in_place:
+        copy_view(result, View.whole(result.shape), *view_of(array))
+    return out
+
+
+def scatter_nd(indices: Any, updates: Any, shape: Any, combiner: Combiner, deterministic: bool = True) -> Any:
+    values = _tensor(updates, "updates")
+    out = _new(to_shape(download(borrow(shape, "shape")) if is_on_gpu(shape) else shape), values)
+    options = {"axis": 0, "vectors": True, "out_of_range": "error", "deterministic": deterministic}
+    _scatter(upload(np.zeros((), out.dtype)), _indices(indices, vectors=True), values, out, combiner, **options)
+    return out.as_cupy()
+
+
+def gather(params: Any, indices: Any, axis: Any, batch_dims: int) -> Any:
+    table, rows = _tensor(params, "params"), _indices(indices)
+    options = {"axis": to_integer(axis, "axis"), "batch_dims": to_integer(batch_dims, "batch_dims")}
+    if not table.size:  # no kernel would look at the indices
+        return upload(host_gathers.gather(download(table), download(rows), **options)).as_cupy()
+    out = _new(indexing.gather_shape(table.shape, rows.shape, **options), table)
+    gathers.gather(table, rows, out, axis=options["axis"] % len(table.shape), batch_dims=options["batch_dims"])
+    return out.as_cupy()
+
+
+def gather_nd(params: Any, indices: Any, out_of_range: str) -> Any:
+    indexing.check_choice("out_of_range", out_of_range, ("error", "zero"))
+    table, rows = _tensor(params, "params"), _indices(indices, vectors=True)
+    if not table.size:
+        return upload(host_gathers.gather_nd(download(table), download(rows), out_of_range=out_of_range)).as_cupy()
+    out = _new(indexing.gather_nd_shape(table.shape, rows.shape), table)
+    gathers.gather_nd(table, rows, out, out_of_range=out_of_range)
+    return out.as_cupy()
+
+
+def segment_reduce(data: Any, segment_ids: Any, reduction: str, num_segments: Any) -> Any:
+    count = None if num_segments is None else to_integer(num_segments, "num_segments")
+    operands = _tensor(data, "data"), _indices(segment_ids)
+    return segments.segment_reduce(*operands, count, reduction=reduction, deterministic=True).as_cupy()

@@ -1,0 +1,200 @@
+"""All that is asked of CuPy: memory, copies, launches, a sort, a matrix product, streams and CUDA graphs."""
+
+import contextlib
+import functools
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfthaw.errors import DeviceError
+from tfthaw.kernels.cuda.programs import OPTIONS, Variant, source_of
+from tfthaw.kernels.dtypes import Array, DType
+
+BLOCK_SIZE = 256
+MOST_BLOCKS = 1 << 20  # beyond these, a thread takes several items
+
+
+@functools.cache
+def cupy() -> Any:
+    """The module, once it is known to have a GPU."""
+    try:
+        import cupy as module
+    except ImportError as error:
+        raise DeviceError("the device 'cuda' needs CuPy: install tfthaw[cuda12] or tfthaw[cuda13]") from error
+    try:
+        module.cuda.runtime.getDeviceCount()  # fails if there is none
+    except RuntimeError as error:
+        raise DeviceError(f"the device 'cuda' needs an NVIDIA GPU and its driver, and CuPy says: {error}") from None
+    return module
+
+
+class DeviceArray:
+    """A C-contiguous array on the GPU. Unlike CuPy's, it may have any dtype, and NumPy's `np.array` downloads it."""
+
+    __slots__ = ("__weakref__", "address", "dtype", "is_shared", "memory", "shape")
+
+    def __init__(self, memory: Any, shape: tuple[int, ...], dtype: DType, is_shared: bool = False) -> None:
+        self.memory = memory  # a CuPy MemoryPointer, to which every view refers
+        self.address: int = memory.ptr
+        self.shape, self.dtype = shape, dtype
+        self.is_shared = is_shared  # a feed, a constant or a variable, which a caller may only be given a copy of
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def reshape(self, shape: tuple[int, ...]) -> "DeviceArray":
+        return DeviceArray(self.memory, shape, self.dtype, self.is_shared)
+
+    def rows(self, start: int, count: int) -> "DeviceArray":
+        skipped = start * math.prod(self.shape[1:]) * self.dtype.itemsize
+        return DeviceArray(self.memory + skipped, (count, *self.shape[1:]), self.dtype, self.is_shared)
+
+    def as_cupy(self) -> Any:
+        return cupy().ndarray(self.shape, self.dtype, self.memory)
+
+    def as_bytes(self) -> Any:
+        return cupy().ndarray((self.nbytes,), np.uint8, self.memory)
+
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
+        return download(self)
+
+
+class Launch(NamedTuple):
+    function: Any
+    grid: tuple[int]
+    arguments: tuple[np.int64, ...]
+
+    def __call__(self) -> None:
+        self.function(self.grid, (BLOCK_SIZE,), self.arguments)
+
+
+@dataclass
+class Tape:
+    """The work that was done while it was recording, and the memory in which it can be done again."""
+
+    actions: list[Callable[[], object]] = field(default_factory=list)
+    memory: list[Any] = field(default_factory=list)
+
+
+_tape: ContextVar[Tape | None] = ContextVar("tape", default=None)
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[Tape]:
+    tape = Tape()
+    token = _tape.set(tape)
+    try:
+        yield tape
+    finally:
+        _tape.reset(token)
+
+
+def perform(action: Callable[[], object]) -> None:
+    """Whatever reads or writes device memory goes through here, and lets nothing that it reads steer its caller."""
+    action()
+    if tape := _tape.get():
+        tape.actions.append(action)
+
+
+def empty(shape: tuple[int, ...], dtype: DType) -> DeviceArray:
+    memory = cupy().cuda.alloc(math.prod(shape) * dtype.itemsize)
+    if tape := _tape.get():
+        tape.memory.append(memory)
+    return DeviceArray(memory, shape, dtype)
+
+
+def upload(array: Array) -> DeviceArray:
+    result = empty(array.shape, array.dtype)
+    if array.size:
+        result.as_bytes().set(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+    return result
+
+
+def download(array: DeviceArray) -> Array:
+    if not array.size:
+        return np.empty(array.shape, array.dtype)
+    return array.as_bytes().get().view(array.dtype).reshape(array.shape)
+
+
+def to_device(array: Array | DeviceArray) -> DeviceArray:
+    return array if isinstance(array, DeviceArray) else upload(array)
+
+
+def to_host(array: Array | DeviceArray) -> Array:
+    return download(array) if isinstance(array, DeviceArray) else array
+
+
+def copy(array: DeviceArray, out: DeviceArray | None = None) -> DeviceArray:
+    result = out or empty(array.shape, array.dtype)
+    if array.size:
+        perform(functools.partial(result.memory.copy_from_device_async, array.memory, array.nbytes))
+    return result
+
+
+def current_device() -> int:
+    return cupy().cuda.runtime.getDevice()
+
+
+@functools.cache
+def _function(variant: Variant, device: int) -> Any:
+    # Not through RawKernel, which adds -ftz=true to the options that it is given.
+    binary, _ = cupy().cuda.compiler.compile_using_nvrtc(source_of([variant]), OPTIONS)
+    module = cupy().cuda.Module()
+    module.load(binary)
+    return module.get_function(variant.name)
+
+
+def launch(kernel: str, items: int, fields: Sequence[int], definitions: str = "") -> None:
+    """Run a kernel on the current stream. `fields` fill its struct in order; an array is its address."""
+    if items:
+        function = _function(Variant(kernel, len(fields), definitions), current_device())
+        blocks = min(-(-items // BLOCK_SIZE), MOST_BLOCKS)
+        perform(Launch(function, (blocks,), tuple(map(np.int64, (items, *fields)))))
+
+
+def multiply(a: DeviceArray, b: DeviceArray, out: DeviceArray, transposed: Sequence[bool] = (False, False)) -> None:
+    """A matrix product by cuBLAS, of float32 or float64."""
+    if os.environ.get("CUPY_TF32", "0") not in ("", "0"):
+        raise DeviceError("CUPY_TF32 is set, which rounds the operands of float32 products to 10 bits: unset it")
+    left, right = (
+        x.as_cupy().swapaxes(-1, -2) if flag else x.as_cupy() for x, flag in zip((a, b), transposed, strict=True)
+    )
+    perform(functools.partial(cupy().matmul, left, right, out=out.as_cupy()))
+
+
+def as_graph(launches: Sequence[Callable[[], object]]) -> Callable[[], object]:
+    """One call that does these launches, on the stream that is current then. CuPy can capture nothing else."""
+    with cupy().cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        try:
+            for each in launches:
+                each()
+        finally:
+            graph = stream.end_capture()
+    return graph.launch
+
+
+@contextlib.contextmanager
+def default_stream(device: int) -> Iterator[None]:
+    """Work on a GPU's default stream, after what the caller has queued, and wait for it at the end.
+
+    With all threads on one stream, the weights, variables and buffers that they share need no events.
+    """
+    cuda = cupy().cuda
+    with cuda.Device(device):
+        cuda.get_current_stream().synchronize()
+        with cuda.Stream.null as stream:
+            try:
+                yield
+            finally:
+                stream.synchronize()

@@ -1,0 +1,141 @@
+"""Checks of single kernels against the CPU's, with cases that between them use every variant of every template."""
+
+import itertools
+from functools import partial
+
+import numpy as np
+
+from tfthaw.kernels import dtypes, indexing
+from tfthaw.kernels.cpu import convolution, elementwise, gather, pooling, reductions
+from tfthaw.kernels.cpu.scatter import scatter
+from tfthaw.kernels.cpu.views import View
+from tfthaw.kernels.cuda import dense
+from tfthaw.kernels.cuda import gather as device_gather
+from tfthaw.kernels.cuda import scatter as device_scatter
+from tfthaw.kernels.cuda.elementwise import DIVISIONS, Step, chain_source, functions_of, map_elements
+from tfthaw.kernels.cuda.programs import C_TYPES
+from tfthaw.kernels.cuda.runtime import download, empty, upload
+
+DTYPES = [dtypes.from_name(name) for name in C_TYPES]
+REAL_DTYPES = [dtype for dtype in DTYPES if dtype.kind != "c"]
+ROUNDING = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 2e-5, "complex64": 2e-5}
+
+
+def numbers(shape, dtype, seed=0):
+    """Never zero, and for floats near 1 in size, so that long products stay finite."""
+    rng = np.random.default_rng(seed)
+    if dtype.kind == "b":
+        return rng.random(shape) < 0.5
+    if dtype.kind in "iu":
+        return (rng.integers(-60, 60, shape) | 1).astype(dtype)
+    values = rng.uniform(0.9, 1.1, shape)
+    return (values * np.exp(1j * rng.uniform(-1, 1, shape)) if dtype.kind == "c" else values).astype(dtype)
+
+
+def assert_close(got, want):
+    assert (got.shape, got.dtype) == (want.shape, want.dtype)
+    if want.dtype.kind in "biu":
+        np.testing.assert_array_equal(got, want)
+    else:
+        wide, tolerance = complex if want.dtype.kind == "c" else float, ROUNDING.get(want.dtype.name, 1e-12)
+        np.testing.assert_allclose(got.astype(wide), want.astype(wide), tolerance, tolerance)
+
+
+def check_scatter(dtype, combiner, width, deterministic):
+    rng = np.random.default_rng(width)
+    indices = rng.permutation(np.concatenate([rng.integers(-1, 8, 40), np.full(70, 3)]))
+    target, updates = numbers((2, 7, width), dtype, 1), numbers((2, len(indices), width), dtype, 2)
+    options = {"combiner": combiner, "axis": 1, "vectors": False, "out_of_range": "drop"}
+    out, given = empty(target.shape, dtype), device_scatter.Updates(upload(updates))
+    device_scatter.scatter(upload(target), upload(indices), given, out, deterministic=deterministic, **options)
+    want = scatter(elementwise.widen(target), indices, elementwise.widen(updates), **options)
+    assert_close(download(out), want.astype(dtype))
+
+
+def _is_defined(combiner, dtype):
+    try:
+        indexing.check_combiner(combiner, dtype)
+    except ValueError:
+        return False
+    return True
+
+
+def check_function(dtype, function):
+    arity = 3 if function == "select" else 1 if function in elementwise.UNARY else 2
+    special = [0, -0.0, 0.5, -2.5, 1e-40, 30, np.inf, -np.inf, np.nan] if dtypes.is_float(dtype) else [0, 1]
+    values = np.concatenate([numbers(4, dtype), np.array(special).astype(dtype)])
+    operands = [values, values[:, None]][:arity]
+    if function in DIVISIONS and dtypes.is_integer(dtype):
+        operands[1] = np.array([[1], [7]], dtype)
+    with np.errstate(all="ignore"):
+        if function == "select":
+            want = np.where(*(operands := [numbers(values.shape, dtypes.BOOL), *operands]))
+        else:
+            table = elementwise.UNARY | elementwise.BINARY | elementwise.COMPARE
+            want = table[function](*map(elementwise.widen, operands))
+            want = want if want.dtype == bool else want.astype(dtype)
+    _check_map(operands, Step(function, tuple(range(arity)), want.dtype), want)
+
+
+def check_casts(source):
+    values = np.array([0, 1, 2.75, 100]).astype(source)
+    for dtype in REAL_DTYPES:
+        _check_map([values], Step("cast", (0,), dtype), values.astype(dtype))
+
+
+def _check_map(operands, step, want):
+    arrays = [*map(upload, operands), empty(want.shape, want.dtype)]
+    map_elements(chain_source([x.dtype for x in operands], [step]), arrays, [View.whole(x.shape) for x in arrays])
+    assert_close(download(arrays[-1]), want)
+
+
+def check_kernel(kernel, reference, operands, dtype=None, **attrs):
+    want = np.asarray(reference(*operands, **attrs)).astype(dtype or operands[0].dtype)
+    out = empty(want.shape, want.dtype)
+    kernel(*map(upload, operands), out, **attrs)
+    assert_close(download(out), want)
+
+
+def _scatter_cases():
+    for dtype, combiner, width, mode in itertools.product(DTYPES, indexing.COMBINERS, (3, 8), (True, False)):
+        if _is_defined(combiner, dtype):
+            yield f"{dtype}-{combiner}-{width}-{mode}", partial(check_scatter, dtype, combiner, width, mode)
+
+
+def _map_cases():
+    for dtype in REAL_DTYPES:
+        yield f"{dtype}-casts", partial(check_casts, dtype)
+        for function in sorted(functions_of(dtype).keys() - {"cast"}):
+            yield f"{dtype}-{function}", partial(check_function, dtype, function)
+
+
+def _dense_cases():
+    for dtype in REAL_DTYPES:
+        x = numbers((3, 2, 400), dtype)
+        for reduction, axes in itertools.product(dense.REDUCTIONS, [(1,), (0, 2)]):
+            if (dtype.kind == "b") == (reduction in ("all", "any")):
+                attrs = {"reduction": reduction, "axes": axes, "keep_dims": False}
+                yield (
+                    f"{dtype}-{reduction}-{axes}",
+                    partial(check_kernel, dense.reduce, reductions.reduce, [x], **attrs),
+                )
+        for reduction in ("min", "max"):
+            kernels = [partial(each.arg_reduce, dtype=dtypes.INT64) for each in (dense, reductions)]
+            yield f"{dtype}-arg{reduction}", partial(check_kernel, *kernels, [x], "int64", reduction=reduction, axis=2)
+    for dtype, groups in itertools.product((dtypes.FLOAT32, dtypes.FLOAT64), (1, 2)):
+        x, weights = numbers((2, 4, 5, 6, 4), dtype), numbers((2, 3, 2, 4 // groups, 6), dtype)
+        geometry = {"strides": (1, 2, 1), "padding": "same"}
+        conv = partial(check_kernel, dense.conv, convolution.conv, [x, weights])
+        yield f"{dtype}-conv-{groups}", partial(conv, groups=groups, dilations=(1, 1, 3), **geometry)
+        pool = partial(check_kernel, dense.pool, pooling.pool, [x])
+        yield (
+            f"{dtype}-pool-{groups}",
+            partial(pool, reduction=("max", "mean")[groups - 1], window=(3, 2, 3), **geometry),
+        )
+    for width, depth in itertools.product((1, 2, 4, 8, 16), range(4)):
+        operands = [numbers((3, 3, 3, width), np.dtype("u1")), np.random.default_rng(0).integers(-1, 4, (9, depth))]
+        kernels = device_gather.gather_nd, gather.gather_nd
+        yield f"gather-{width}-{depth}", partial(check_kernel, *kernels, operands, out_of_range="zero")
+
+
+FAMILIES = {"scatter": _scatter_cases, "map": _map_cases, "dense": _dense_cases}
