@@ -125,7 +125,8 @@ class Race:
                 header = {"engine": engine, "profile": profile, "feeds": list(feeds), **self._task, **task}
                 write_message(file, header, list(feeds.values()))
             command = [sys.executable, "-P", "-m", child.__name__, str(scratch / "task"), str(scratch / "reply")]
-            ended = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+            same_modules = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+            ended = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=same_modules)
             if ended.returncode:
                 last_words = ended.stderr.decode(errors="replace").strip().rpartition("\n")[2]
                 raise InputError(f"{engine} crashed with status {ended.returncode}: {last_words}")
