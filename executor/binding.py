@@ -6,14 +6,14 @@ A node whose op has no binder, or whose binders decline, runs in NumPy.
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from tfthaw.errors import Error
 from tfthaw.graph.ir import Effect, Node, Value
 from tfthaw.graph.types import TensorType, Type
-from tfthaw.kernels.cpu.kernel import Kernel
 
 Derived = TypeVar("Derived")
+Kernel = TypeVar("Kernel")  # of the CPU or the GPU
 
 
 def is_plain(type: Type) -> bool:
@@ -58,7 +58,7 @@ class Surroundings:
         return value.node in self.positions and self.uses[value] == 1
 
 
-class Bound(NamedTuple):
+class Bound(NamedTuple, Generic[Kernel]):
     """A kernel, which is given the addresses of these inputs and then of the node's outputs."""
 
     kernel: Kernel
@@ -82,16 +82,21 @@ def binds(*names: str, first: bool = False) -> Callable[[Binder], Binder]:
 
 
 def choose_kernels(
-    nodes: Sequence[Node], results: Sequence[Value], uses: Mapping[Value, int], weights: Weights
+    nodes: Sequence[Node],
+    results: Sequence[Value],
+    uses: Mapping[Value, int],
+    weights: Weights,
+    table: Mapping[str, Sequence[Binder]] = BINDERS,
+    is_eligible: Callable[[Node], bool] = is_bindable,
 ) -> dict[Node, Bound | None]:
     """The nodes that are left to run, in order, each with its kernel if it has one."""
-    surroundings = Surroundings(weights, uses, {node: k for k, node in enumerate(nodes) if is_bindable(node)})
+    surroundings = Surroundings(weights, uses, {node: k for k, node in enumerate(nodes) if is_eligible(node)})
     needed = set(results)
     chosen: dict[Node, Bound | None] = {}
     for node in reversed(nodes):
         if node.effect is not Effect.WRITE and needed.isdisjoint(node.outputs):
             continue
-        binders = BINDERS.get(node.op.name, ()) if node in surroundings.positions else ()
+        binders = table.get(node.op.name, ()) if node in surroundings.positions else ()
         try:
             chosen[node] = bound = next(filter(None, (binder(node, surroundings) for binder in binders)), None)
         except Error as error:

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import numpy as np
+
 from tfthaw.executor.caches import BoundedCache
 from tfthaw.executor.plan import Plan
 from tfthaw.graph import builder
@@ -17,7 +19,7 @@ LARGE_OPERANDS = 100_000  # elements
 
 def _key(operands: Sequence[Any], constants: Collection[int]) -> tuple[Any, ...]:
     shapes = [getattr(operand, "shape", None) for operand in operands]
-    return *shapes, *[operands[k].tobytes() for k in constants]
+    return *shapes, *[np.asarray(operands[k]).tobytes() for k in constants]
 
 
 def _as_seen(node: Node, operands: Sequence[Any], constants: Collection[int]) -> list[Value]:
@@ -29,7 +31,7 @@ def _as_seen(node: Node, operands: Sequence[Any], constants: Collection[int]) ->
         elif not isinstance(value.type, TensorType):
             values.append(Value(value.type))
         elif position in constants:
-            values.append(builder.constant(operand.copy()))
+            values.append(builder.constant(np.array(operand, order="C")))
         else:
             values.append(Value(TensorType(value.dtype, operand.shape)))
     return values

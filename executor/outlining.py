@@ -1,7 +1,7 @@
 """Gathers nodes whose shapes depend on data into stretches, each of which is planned when its shapes are known."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tfthaw.executor.binding import BINDERS
@@ -21,16 +21,16 @@ _PREDICTABLE_OPS = HEAVY_OPS | RESHAPING_OPS | {"shape", "ensure_shape", "window
 SHORTEST_STRETCH = 3
 
 
-def _is_predictable(node: Node) -> bool:
+def is_predictable(node: Node) -> bool:
     known = node.op.name in BINDERS or node.op.name in _PREDICTABLE_OPS
     return known and all(isinstance(value.type, TensorType) for value in node.inputs)
 
 
-def _stretches(nodes: Sequence[Node]) -> Iterator[list[Node]]:
+def stretches(nodes: Sequence[Node], is_predictable: Callable[[Node], bool] = is_predictable) -> Iterator[list[Node]]:
     """Each runs from a node whose shapes are unknown up to one that is not predictable. Other nodes come alone."""
     stretch: list[Node] = []
     for node in nodes:
-        if _is_predictable(node) and (stretch or not is_static(node)):
+        if is_predictable(node) and (stretch or not is_static(node)):
             stretch.append(node)
         else:
             yield stretch
@@ -41,13 +41,13 @@ def _stretches(nodes: Sequence[Node]) -> Iterator[list[Node]]:
 
 def outline(nodes: Sequence[Node], uses: Mapping[Value, int]) -> list[Node]:
     outlined: list[Node] = []
-    for run in _stretches(nodes):
+    for run in stretches(nodes):
         heavy = any(node.op.name in HEAVY_OPS and not is_static(node) for node in run)
-        outlined += [_as_one_node(run, uses, heavy)] if heavy or len(run) >= SHORTEST_STRETCH else run
+        outlined += [as_one_node(run, uses, heavy)] if heavy or len(run) >= SHORTEST_STRETCH else run
     return outlined
 
 
-def _as_one_node(nodes: list[Node], uses: Mapping[Value, int], heavy: bool) -> Node:
+def as_one_node(nodes: list[Node], uses: Mapping[Value, int], heavy: bool) -> Node:
     made = [value for node in nodes for value in node.outputs]
     inner_uses = Counter(value for node in nodes for value in node.inputs)
     own = set(made)

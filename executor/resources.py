@@ -14,10 +14,13 @@ class Resources:
 
     def __getitem__(self, resource: Resource) -> Any:
         if resource not in self._objects:
-            made = resource.create()
+            made = self.create(resource)
             self._loaded.setdefault(resource, made.snapshot())
             self._objects.setdefault(resource, made)
         return self._objects[resource]
+
+    def create(self, resource: Resource) -> Any:
+        return resource.create()
 
     def snapshot(self) -> dict[Resource, Any]:
         return {resource: each.snapshot() for resource, each in list(self._objects.items())}

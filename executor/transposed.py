@@ -30,8 +30,10 @@ def _phases(weights: Array, strides: Sequence[int]) -> Array:
 
 
 def _is_suitable(node: Node) -> bool:
-    if node.op.name != "conv_input_gradient" or not is_bindable(node):
-        return False
+    return node.op.name == "conv_input_gradient" and is_bindable(node) and has_constant_plain_filter(node)
+
+
+def has_constant_plain_filter(node: Node) -> bool:
     weights, attrs = node.inputs[1], node.attrs
     plain = attrs["groups"] == 1 and set(attrs["dilations"]) == {1} and len(attrs["strides"]) <= 2
     return plain and weights.const is not None and weights.dtype == dtypes.FLOAT32

@@ -52,6 +52,10 @@ class StateError(Error):
     """A variable or table is used before it has a value."""
 
 
+class DeviceError(Error):
+    """A GPU was asked for, but it, its driver or CuPy is missing or cannot be used."""
+
+
 class LimitError(Error):
     """A stated limit of size, nesting or time is exceeded."""
 

@@ -2,6 +2,7 @@
 
 import heapq
 from collections import Counter
+from collections.abc import Callable
 
 from tfthaw.executor.binders.products import match_product
 from tfthaw.executor.binders.views import view_of
@@ -22,38 +23,47 @@ def _function(node: Node) -> str | None:
     return name if result_dtype(name, [value.dtype for value in node.inputs]) is not None else None
 
 
-def _chain(root: Node, around: Surroundings) -> list[Node]:
-    """The root and the nodes before it whose results have its size and are used by these nodes alone, in order."""
+def find_chain(
+    root: Node, around: Surroundings, may_join: Callable[[Node], object], longest: int
+) -> tuple[list[Node], list[Value], list[tuple[int, ...]]]:
+    """The root and the nodes before it whose results have its size and are used by these nodes alone, in order.
+
+    Also the values that they take from outside, and each node's operands, numbered through those and the results.
+    """
     members: list[Node] = []
     uses: Counter[Value] = Counter()
     queued = {root}
     pending = [(-around.positions[root], root)]
-    while pending and len(members) < LONGEST_CHAIN:
+    while pending and len(members) < longest:
         node = heapq.heappop(pending)[1]
-        (result,) = node.outputs
-        if members and (uses[result] != around.uses[result] or match_product(result, around)):
+        result = node.outputs[0]
+        if members and (not may_join(node) or uses[result] != around.uses.get(result)):
             continue
         members.append(node)
         uses.update(node.inputs)
         for value in node.inputs:
             source = around.producer(value)
-            if source and source not in queued and value.size == result.size and _function(source):
+            if source and source not in queued and value.size == result.size:
                 queued.add(source)
                 heapq.heappush(pending, (-around.positions[source], source))
-    return members[::-1]
+    members.reverse()
+    made = [member.outputs[0] for member in members]
+    leaves = list(dict.fromkeys(value for member in members for value in member.inputs if value not in made))
+    numbers = {value: k for k, value in enumerate([*leaves, *made])}
+    return members, leaves, [tuple(numbers[value] for value in member.inputs) for member in members]
 
 
 def as_program(node: Node, around: Surroundings) -> tuple[Program, list[Value], list[Node]] | None:
     """The longest chain that ends in a node: its program, the program's inputs, and the nodes that it stands for."""
     if _function(node) is None:
         return None
-    members = _chain(node, around)
-    made = [member.outputs[0] for member in members]
-    leaves = list(dict.fromkeys(value for member in members for value in member.inputs if value not in made))
-    numbers = {value: k for k, value in enumerate([*leaves, *made])}
-    steps = tuple(Step(_function(each) or "", tuple(numbers[value] for value in each.inputs)) for each in members)
+    members, leaves, arguments = find_chain(
+        node, around, lambda each: _function(each) and not match_product(each.outputs[0], around), LONGEST_CHAIN
+    )
+    steps = tuple(Step(_function(each) or "", used) for each, used in zip(members, arguments, strict=True))
+    last = len(leaves) + len(steps) - 1
     dtypes = tuple(value.dtype for value in leaves)
-    return around.weights.derive((dtypes, steps), lambda: Program(dtypes, steps, [len(numbers) - 1])), leaves, members
+    return around.weights.derive((dtypes, steps), lambda: Program(dtypes, steps, [last])), leaves, members
 
 
 @binds(*ELEMENTWISE_OPS)

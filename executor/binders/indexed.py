@@ -17,7 +17,7 @@ from tfthaw.kernels.cpu.scatter import Ingredient, Source, bind_scatter
 from tfthaw.kernels.dtypes import FLOAT32
 
 
-def _element(value: Value, around: Surroundings) -> Value | None:
+def sole_element(value: Value, around: Surroundings) -> Value | None:
     """One element that stands for the whole value."""
     if (element := uniform(value)) is not None:
         return ops.constant(element)
@@ -72,9 +72,9 @@ def _computed(updates: Value, count: int, around: Surroundings) -> tuple[Source,
     return source, [operand for _, operands in ingredients for operand in operands]
 
 
-def _sources(updates: Value, count: int, around: Surroundings) -> Iterator[tuple[Source, list[Value]]]:
+def update_sources(updates: Value, count: int, around: Surroundings) -> Iterator[tuple[Source, list[Value]]]:
     """The ways to give a kernel `count` rows of updates, from the one that leaves least to be made before it."""
-    if element := _element(updates, around):
+    if element := sole_element(updates, around):
         yield Source("scalar"), [element]
     product = _unreshaped(updates, around)
     for rows, factors in either_way(product, "mul") if around.is_sole_use(product) else ():
@@ -100,8 +100,8 @@ def _leads(shape: tuple[int, ...], whole: tuple[int, ...]) -> bool:
 def scatter(node: Node, around: Surroundings) -> Bound | None:
     target, indices, updates = node.inputs
     count = math.prod(indices.static_shape[:-1] if node.attrs["vectors"] else indices.static_shape)
-    filler = _element(target, around) if target.size != 1 else None
-    for source, operands in _sources(updates, count, around):
+    filler = sole_element(target, around) if target.size != 1 else None
+    for source, operands in update_sources(updates, count, around):
         shapes = target.static_shape, indices.static_shape
         start: Literal["copy", "fill"] = "fill" if filler else "copy"
         if kernel := bind_scatter(target.dtype, indices.dtype, *shapes, start=start, source=source, **node.attrs):

@@ -31,7 +31,7 @@ def lrn(x: Value, *, radius: int, bias: float, alpha: float, beta: float) -> Typ
     return x.type
 
 
-def _sum_nearby(x: Value, radius: int) -> Value:
+def sum_nearby(x: Value, radius: int) -> Value:
     *outer, channels = ops.sizes(x)
     lines = ops.reshape(x, ops.vector([ops.total(outer), channels, 1]))
     lines = ops.pad(lines, [[0, 0], [radius, radius], [0, 0]], ops.constant(0, x.dtype))
@@ -41,5 +41,5 @@ def _sum_nearby(x: Value, radius: int) -> Value:
 
 def lrn_gradient(gradient: Value, x: Value, y: Value, radius: int, bias: float, alpha: float, beta: float) -> Value:
     """The gradient of y = lrn(x) for `x`, from that of `y`, in other core ops."""
-    norm = _sum_nearby(ops.apply("square", x), radius) * alpha + bias
-    return gradient * norm**-beta - x * _sum_nearby(gradient * y / norm, radius) * (2 * alpha * beta)
+    norm = sum_nearby(ops.apply("square", x), radius) * alpha + bias
+    return gradient * norm**-beta - x * sum_nearby(gradient * y / norm, radius) * (2 * alpha * beta)
