@@ -162,7 +162,7 @@ class Planner:
             return self.call(dynamic.Stretch(node, inner, partial(inner, outlines=False)), inputs, types, multiple=True)
         assert node.op.evaluate is not None
         function = partial(node.op.evaluate, **node.attrs) if node.attrs else node.op.evaluate
-        if self.setting.threads and node.op.name in BLAS_OPS:
+        if node.op.name in BLAS_OPS:
             function = blas.limited(function, self.setting.threads)
         function = function if dynamic.is_static(node) else dynamic.checked(node, function)
         return self.call(function, inputs, types, node.op.multiple)

@@ -46,7 +46,7 @@ def check_network(loaded, rows, seed=0):
         with pytest.raises(BadIndexError):
             loaded.run("y", {"x": x, "ids": ids + 5})
     expected = np.zeros((5, 4), np.float32)
-    np.add.at(expected, ids, np.maximum(x @ WEIGHTS, 0))
+    np.add.at(expected, ids, np.maximum(np.einsum("ij,jk", x, WEIGHTS), 0))  # not BLAS, which a fork can upset
     assert np.array_equal(loaded.run("y", {"x": x, "ids": ids}), expected)
 
 
@@ -109,7 +109,7 @@ def status_of_fork(work):
     child = os.fork()
     if not child:
         signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        signal.alarm(60)
+        signal.alarm(30)
         try:
             work()
             os._exit(0)
@@ -136,8 +136,9 @@ def meanwhile(action):
         future.result()
 
 
-def test_a_fork_works_while_another_thread_plans_and_uses_the_pool():
-    loaded, sizes = network(threads=2), iter(range(50_000, 10**6))
+@pytest.mark.parametrize("settings", [{"threads": 2}, {"optimise": False}], ids=["the pool", "BLAS"])
+def test_a_fork_works_while_another_thread_plans_and_runs(settings):
+    loaded, sizes = network(**settings), iter(range(50_000, 10**6))
     check_network(loaded, 50_000)
 
     def work():

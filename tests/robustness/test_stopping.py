@@ -45,7 +45,7 @@ def test_a_timeout_reaches_a_plan_that_a_step_runs():
     plan = plan_graph(traced, Setting(Resources()))
     with pytest.raises(LimitError, match=r"timeout of 0\.05 s"):
         plan.run([one], 0.05)
-    assert plan.run([-one]) == [-1]
+    assert plan.run([np.full_like(one, -1)]) == [-1]
 
 
 @pytest.mark.parametrize("timeout", ["1", -1, float("nan")])
