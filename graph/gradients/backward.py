@@ -82,7 +82,7 @@ def _by_rule(node: Node, gs: Gradients, active: Collection[Value]) -> Terms:
 
     values = [*node.inputs, *node.outputs, *filter(None, gs)]
     inputs = [node.inputs[k] for k in wanted]
-    if all(isinstance(value.type, TensorType) for value in values) and any(value.shape is None for value in values):
+    if any(value.shape is None for value in values) and not node.op.name.startswith("list_"):
         return zip(inputs, ops.attempt(dense, values, [value.dtype for value in inputs]), strict=True)
     return zip(inputs, terms(*values), strict=True)
 

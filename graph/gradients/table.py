@@ -31,7 +31,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 RULES: dict[str, Rule] = {}
 
 # Their results count as constants.
-STOPS = {"stop_gradient", "range", "bitcast", "list_zeros_like", "list_new"}
+STOPS = {"stop_gradient", "bitcast", "list_zeros_like", "list_new"}
 
 
 def rule(*names: str) -> Callable[[Function], Function]:

@@ -3,7 +3,7 @@
 A batch norm is x * factor + shift, with both vectors computed apart from x so that constant statistics fold.
 """
 
-from functools import partial
+from functools import cache, partial
 
 from tfthaw.graph import ops
 from tfthaw.graph.gradients.markers import differentiated_as
@@ -76,8 +76,7 @@ def FusedBatchNorm(
     else:
         y = channels.normalise(scale, offset, mean, variance, epsilon)
         statistics = [mean, variance, mean, variance]
-    # As in TensorFlow, the moving statistics have no gradient. The saved ones need theirs for a second derivative.
-    statistics[:2] = [differentiated_as(each, partial(ops.stop_gradient, each)) for each in statistics[:2]]
+    statistics = [differentiated_as(each, partial(ops.stop_gradient, each)) for each in statistics]  # as in TensorFlow
     outputs = [ops.cast(y, dtype=x.dtype), *statistics, ops.constant(0, scale.dtype)]
     return outputs[: len(node.source.output_dtypes())]
 
@@ -97,16 +96,29 @@ def FusedBatchNormGrad(
 ) -> list[Value]:
     channels = _channels(x, data_format)
     gradient = same_shape(_channels(gradient, data_format).x, x, "the gradient must have the shape of the input")
-    inverse = ops.apply("rsqrt", channels.check(variance, "the variance") + epsilon)
-    centred = channels.x - channels.spread(channels.check(mean, "the mean"))
-    total, moment = channels.reduce(gradient), channels.reduce(gradient * centred)
+    total = channels.reduce(gradient)
+
+    def given(mean: Value, variance: Value) -> tuple[Value, Value]:
+        inverse = ops.apply("rsqrt", channels.check(variance, "the variance") + epsilon)
+        centred = channels.x - channels.spread(channels.check(mean, "the mean"))
+        moment, rest = channels.reduce(gradient * centred), gradient
+        if is_training:
+            count = channels.count(total)
+            rest = rest - channels.spread(total / count)
+            rest = rest - centred * channels.spread(moment / count * ops.apply("square", inverse))
+        return rest * channels.spread(channels.check(scale, "the scale") * inverse), moment * inverse
+
+    @cache
+    def from_batch() -> tuple[Value, Value]:
+        """For a second derivative, the statistics vary with x."""
+        mean = channels.reduce(channels.x, "mean")
+        return given(mean, channels.reduce(ops.apply("square", channels.x - channels.spread(mean)), "mean"))
+
+    dx, dscale = given(mean, variance)
     if is_training:
-        count = channels.count(total)
-        gradient = gradient - channels.spread(total / count)
-        gradient = gradient - centred * channels.spread(moment / count * ops.apply("square", inverse))
-    dx = gradient * channels.spread(channels.check(scale, "the scale") * inverse)
+        dx, dscale = differentiated_as(dx, lambda: from_batch()[0]), differentiated_as(dscale, lambda: from_batch()[1])
     unused = ops.constant([], scale.dtype)
-    return [ops.cast(dx, dtype=x.dtype), moment * inverse, total, unused, unused]
+    return [ops.cast(dx, dtype=x.dtype), dscale, total, unused, unused]
 
 
 @lowers()

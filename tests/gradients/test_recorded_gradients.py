@@ -25,18 +25,25 @@ NOT_BY_TENSORFLOW = re.compile(
     r"|lists-gather-1$"  # it keeps only the last of duplicates
     r"|recurrent-BlockLSTM"  # it follows only two of the seven outputs
     r"|sparse-SparseSegment(Mean-6|SqrtN-6|\w+WithNumSegments-2)$"  # it leaves the result unset if there are no indices
-    r"|networks-FusedBatchNormGrad"  # it takes the given statistics to be those of x
 )
 # It leaves out the gradient of the second output for the labels.
 LOGITS_ONLY = "networks-SoftmaxCrossEntropyWithLogits-"
 
 WITHOUT_GRADIENT = re.compile(
     r"algebra-(Batch)?(MatrixSolveLs|Lu|Matrix(Exponential|Logarithm|SquareRoot)|Qr|Svd|Eig|\w+(alSolve|dTriangularSolve))-"
-    r"|algebra-(Cholesky|LogMatrixDeterminant|SelfAdjointEigV2)-|algebra-(Log)?MatrixDeterminant-9$"
+    r"|algebra-(Log)?MatrixDeterminant-9$"  # singular
     r"|math-(Betainc|Zeta|IgammaGradA|RandomGammaGrad)-|\w+-CTC|random-\w*ParameterizedTruncatedNormal-"
     r"|sparse-(Sparse(Add|Concat|Reduce\w+Sparse|Reorder|Slice|Softmax|Sparse|Split)|RaggedTensor\w+Variant|nested)"
     r"|\w+-(DecodeCSV|NonMaxSuppressionV5|XlaScatter)-|tables-"
     r"|\w+-Unique|lists-(nested|ragged)-|control-(RefMerge|live-fetch)-"
+)
+ONLY_REAL = re.compile(r"algebra-(Cholesky|LogMatrixDeterminant|SelfAdjointEigV2)-")
+# Their gradients are conventions, and not derivatives.
+NOT_BY_DIFFERENCES = re.compile(
+    r"control-(Stop|Prevent)Gradient-|algebra-(Batch)?Cholesky-|networks-SoftmaxCrossEntropyWithLogits-"
+    r"|scatter-(Resource)?Scatter(Nd)?Update-|sparse-SparseToDense-8$"  # duplicates that are overwritten
+    r"|quantisation-QuantizeAndDequantize"
+    r"|math-Bitcast-|strings-ParseTensor-"  # through bytes
 )
 
 
@@ -101,7 +108,8 @@ def test_gradients(name):
     try:
         found = dict(zip(xs, model.gradients(ys, xs, recording.feeds), strict=True))
     except tfthaw.Error as error:
-        if not WITHOUT_GRADIENT.match(name):
+        is_complex = any(feed.dtype.kind == "c" for feed in recording.feeds.values())
+        if not WITHOUT_GRADIENT.match(name) and not (is_complex and ONLY_REAL.match(name)):
             raise
         assert error.node is not None
         if not name.startswith(("math-Betainc", "math-Zeta")):
@@ -115,7 +123,7 @@ def test_gradients(name):
         if x in expected:
             assert_close(gradient, expected[x], recording.feeds)
     others = [x for x in xs if x not in expected and found[x].itemsize > 2]
-    if others and is_finite(recording.feeds.values()):
+    if others and is_finite(recording.feeds.values()) and not NOT_BY_DIFFERENCES.match(name):
         check_by_differences(recording, others)
 
 

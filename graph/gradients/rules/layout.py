@@ -16,6 +16,11 @@ def ensure_shape(g: Value, y: Value, x: Value, **_: Any) -> Contributions:
     return [g]
 
 
+@rule("range")
+def range_(g: Value, y: Value, start: Value, limit: Value, delta: Value) -> Contributions:
+    return [sum_over(g, [0]), None, sum_over(g * ops.cast(ops.iota(ops.dim(g, 0)), dtype=g.dtype), [0])]
+
+
 @rule("reshape")
 def reshape(g: Value, y: Value, x: Value, shape: Value) -> Contributions:
     return [ops.reshape(g, ops.shape(x))]
