@@ -88,7 +88,8 @@ def decode_wav(contents: Array, *, channels: int | None, samples: int | None) ->
 
 
 def encode_wav(audio: Array, rate: Array) -> tuple[Array]:
-    if rate <= 0 or not 0 < audio.shape[1] < _FULL_SCALE:
+    # The header holds the bytes of a second in 32 bits.
+    if not 0 < audio.shape[1] < _FULL_SCALE or not 0 < int(rate) * audio.shape[1] * 2 < 2**32:
         raise InputError(f"a WAV file cannot have {audio.shape[1]} channels at a rate of {rate}")
     scaled = audio.astype(dtypes.FLOAT64) * _FULL_SCALE
     samples = np.trunc(scaled + np.copysign(0.5, scaled)).clip(-_FULL_SCALE, _FULL_SCALE - 1).astype(np.int16)

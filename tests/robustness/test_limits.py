@@ -9,7 +9,7 @@ import pytest
 import tfthaw
 from tests.robustness import hostile_files
 from tests.robustness.text_graphs import FLOAT, INT, branch, call, const, graph, loop, nested, node, two_calls
-from tfthaw.errors import GraphError, LimitError, ShapeError
+from tfthaw.errors import GraphError, InputError, LimitError, ShapeError
 from tfthaw.kernels import limits
 
 ROOT = Path(__file__).parents[2]
@@ -89,6 +89,12 @@ def test_a_table_is_not_a_tensor():
     table = node("t", "MutableHashTable", key_dtype="type: DT_STRING", value_dtype=FLOAT)
     with pytest.raises(ShapeError, match="must be a tensor"):
         tfthaw.load(graph(table, node("y", "DecodePng", "t"))).run("y")
+
+
+def test_a_sample_rate_must_fit_a_wav_header():
+    audio = const("audio", 0, shape=[1, 2], dtype="FLOAT")
+    with pytest.raises(InputError, match="rate"):
+        tfthaw.load(graph(audio, const("rate", 2**31 - 1), node("y", "EncodeWav", "audio", "rate"))).run("y")
 
 
 def test_a_value_leaves_a_loop_only_through_an_exit():
