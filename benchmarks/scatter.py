@@ -43,6 +43,8 @@ class Case:
     def _indices(self, rng: np.random.Generator) -> Array:
         if self.spread == "zipf":
             return rng.permutation(self.rows)[(rng.zipf(1.1, self.updates) - 1) % self.rows]
+        if self.spread == "duplicates":
+            return np.full(self.updates, self.rows // 2)
         if self.spread == "banded":  # near the diagonal, as in a mesh
             centres = np.arange(self.updates) * self.rows // self.updates
             return (centres + rng.integers(-500, 500, self.updates)) % self.rows
@@ -71,7 +73,11 @@ def tfthaw_calls(target: Array, indices: Array, updates: Array, combiner: str) -
 def torch_calls(target: Array, indices: Array, updates: Array, combiner: str) -> Calls:
     import torch
 
-    table, rows, values = map(torch.from_numpy, (target, indices, updates))
+    return torch_ways(*map(torch.from_numpy, (target, indices, updates)), combiner=combiner)
+
+
+def torch_ways(*tensors: Any, combiner: str) -> Calls:
+    table, rows, values = tensors
     wide = rows.long()[:, None].expand_as(values) if values.ndim > 1 else rows.long()
     if combiner == "add":
         return [lambda: table.index_add_(0, rows, values), lambda: table.scatter_add_(0, wide, values)]

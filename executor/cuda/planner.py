@@ -169,7 +169,8 @@ class DevicePlanner(Planner):
             if name not in RESHAPING_OPS:
                 type = node.outputs[0].type
                 type = type if name == "shape" else Located(type, source.type.surely_on_device)
-                function = dynamic.checked(node, partial(node.op.evaluate, **node.attrs))  # type: ignore[arg-type]
+                assert node.op.evaluate is not None
+                function = dynamic.checked(node, partial(node.op.evaluate, **node.attrs))
                 return self.call(function, [self.as_it_is(node.inputs[0])], [type])
         return self.in_numpy(node) if name in RESHAPING_OPS else super().node(node)
 

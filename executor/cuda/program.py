@@ -9,7 +9,7 @@ from tfthaw.executor.plan import Plan
 from tfthaw.executor.program import Program
 from tfthaw.executor.request import Request
 from tfthaw.executor.resources import Resources
-from tfthaw.graph.ir import Graph
+from tfthaw.graph.ir import Graph, Origin
 from tfthaw.graph.types import Resource
 from tfthaw.kernels.conversion import is_on_gpu
 from tfthaw.kernels.cuda import interchange, runtime
@@ -45,11 +45,15 @@ class DevicePlan:
     plan: Plan
     device: int
 
-    def run(self, inputs: Sequence[Any], timeout: float | None = None) -> list[Any]:
-        """If any feed came from a GPU, the results are CuPy arrays, but for strings."""
+    @property
+    def origins(self) -> list[Origin | None]:
+        return self.plan.origins
+
+    def run(self, inputs: Sequence[Any], timeout: float | None = None, times: Array | None = None) -> list[Any]:
+        """If any feed came from a GPU, the results are CuPy arrays, but for strings. `times` are the host's."""
         feeds = [each if isinstance(each, DeviceArray) else _read_only(each) for each in inputs]
         with runtime.default_stream(self.device):
-            results = self.plan.run(feeds, timeout)
+            results = self.plan.run(feeds, timeout, times)
             if isinstance(inputs, Feeds) and inputs.came_from_gpu:
                 return _as_cupy(results)
             return list(map(runtime.to_host, results))

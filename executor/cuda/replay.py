@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tfthaw.errors import Error
+from tfthaw.errors import Error, InputError
 from tfthaw.executor.instructions import Call, Operation, Place
 from tfthaw.graph.ir import Origin
 from tfthaw.graph.types import TensorType
@@ -16,6 +16,7 @@ from tfthaw.kernels.cuda.runtime import DeviceArray
 
 # A replay keeps every array of its row for good, and copies its inputs and results.
 LARGEST_ROW = 16 << 20  # bytes
+LARGEST_RECORDING = 32 << 20  # with what the kernels allocate for themselves, such as patches
 SHORTEST_ROW = 3
 
 
@@ -28,11 +29,17 @@ class StaticKernel:
     outputs: Sequence[TensorType]
 
     def __call__(self, *operands: DeviceArray) -> list[DeviceArray]:
-        # A reshape leaves the array of its operand as it is, so it is here that arrays are given their shapes.
-        shaped = [array.reshape(_shape(type)) for array, type in zip(operands, self.inputs, strict=True)]
+        shaped = list(map(_as_declared, operands, self.inputs))
         results = [runtime.empty(_shape(type), type.dtype) for type in self.outputs]
         self.kernel(*shaped, *results)
         return results
+
+
+def _as_declared(array: DeviceArray, type: TensorType) -> DeviceArray:
+    """A reshape leaves the array of its operand as it is, so it is here that arrays are given their shapes."""
+    if array.size != type.size or array.dtype != type.dtype:  # the kernel would run off its end
+        raise InputError(f"a tensor is {TensorType(array.dtype, array.shape)}, but is declared as {type}")
+    return array.reshape(_shape(type))
 
 
 def _shape(type: TensorType) -> tuple[int, ...]:
@@ -52,24 +59,24 @@ class Replay:
     def __init__(self, calls: Sequence[Call], inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
         self.calls, self.inputs, self.outputs = calls, inputs, outputs
         self.has_run = False
+        self.is_too_large = False
         self.in_use = threading.Lock()
         self.actions: list[tuple[Callable[[], object], Origin]] = []
         self.operands: list[DeviceArray] = []
         self.results: list[DeviceArray] = []
-        self.memory: list[Any] = []
+        self.arrays: list[DeviceArray] = []
 
     def __call__(self, *operands: DeviceArray) -> list[DeviceArray]:
-        if not self.has_run or not self.in_use.acquire(blocking=False):
+        if not self.has_run or self.is_too_large or not self.in_use.acquire(blocking=False):
             self.has_run = True
             return self._run(operands)
         try:
-            if self.actions:
-                for operand, own in zip(operands, self.operands, strict=True):
-                    runtime.copy(operand, own)
-                for action, origin in self.actions:
-                    _blaming(origin, action)
-            else:
-                self._record(operands)
+            if not self.actions:
+                return self._record(operands)
+            for operand, own in zip(operands, self.operands, strict=True):
+                runtime.copy(_as_declared(operand, TensorType(own.dtype, own.shape)), own)
+            for action, origin in self.actions:
+                _blaming(origin, action)
             return [runtime.copy(result) for result in self.results]
         finally:
             self.in_use.release()
@@ -82,20 +89,22 @@ class Replay:
             after(call)
         return [arrays[place] for place in self.outputs]
 
-    def _record(self, operands: Sequence[DeviceArray]) -> None:
-        self.operands = [runtime.copy(operand) for operand in operands]
+    def _record(self, operands: Sequence[DeviceArray]) -> list[DeviceArray]:
+        own = [runtime.copy(operand) for operand in operands]
         origins: list[Origin] = []
         with runtime.recording() as tape:
-            self.results = self._run(
-                self.operands, lambda call: origins.extend([call.origin] * (len(tape.actions) - len(origins)))
-            )
+            results = self._run(own, lambda call: origins.extend([call.origin] * (len(tape.actions) - len(origins))))
+        if sum(array.nbytes for array in tape.arrays) > LARGEST_RECORDING:
+            self.is_too_large = True
+            return results
         # Products, sorts and checks of indices cannot be captured, and so are done between the graphs.
         actions = []
         pairs = zip(tape.actions, origins, strict=True)
         for captured, group in itertools.groupby(pairs, lambda pair: isinstance(pair[0], runtime.Launch)):
             some = list(group)
             actions += [(runtime.as_graph([a for a, _ in some]), Origin())] if captured and len(some) > 1 else some
-        self.memory, self.actions = tape.memory, actions
+        self.operands, self.results, self.arrays, self.actions = own, results, tape.arrays, actions
+        return [runtime.copy(result) for result in results]
 
 
 def _blaming(origin: Origin, function: Callable[..., Any], *operands: DeviceArray) -> Any:

@@ -94,7 +94,7 @@ def scatter(
 ) -> Any:
     start = _tensor(target, "the target")
     operands = start, _indices(indices, vectors), to_device(convert(updates, start.dtype, "updates"))
-    options = {"axis": to_integer(axis, "axis"), "vectors": vectors, "out_of_range": out_of_range}
+    options: dict[str, Any] = {"axis": to_integer(axis, "axis"), "vectors": vectors, "out_of_range": out_of_range}
     array = None if out is None else _destination(out, start)
     in_place = array is not None and array.flags.c_contiguous
     result = view_of(array)[0] if in_place else empty(start.shape, start.dtype)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -69,7 +69,8 @@ class DeviceArray:
         return download(self)
 
 
-class Launch(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Launch:
     function: Any
     grid: tuple[int]
     arguments: tuple[np.int64, ...]
@@ -83,7 +84,7 @@ class Tape:
     """The work that was done while it was recording, and the memory in which it can be done again."""
 
     actions: list[Callable[[], object]] = field(default_factory=list)
-    memory: list[Any] = field(default_factory=list)
+    arrays: list[DeviceArray] = field(default_factory=list)
 
 
 _tape: ContextVar[Tape | None] = ContextVar("tape", default=None)
@@ -107,10 +108,10 @@ def perform(action: Callable[[], object]) -> None:
 
 
 def empty(shape: tuple[int, ...], dtype: DType) -> DeviceArray:
-    memory = cupy().cuda.alloc(math.prod(shape) * dtype.itemsize)
+    array = DeviceArray(cupy().cuda.alloc(math.prod(shape) * dtype.itemsize), shape, dtype)
     if tape := _tape.get():
-        tape.memory.append(memory)
-    return DeviceArray(memory, shape, dtype)
+        tape.arrays.append(array)
+    return array
 
 
 def upload(array: Array) -> DeviceArray:

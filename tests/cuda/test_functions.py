@@ -96,7 +96,7 @@ def test_empty_operands(cupy):
     with pytest.raises(BadIndexError):
         tfthaw.scatter(cupy.asarray(np.zeros((0, 2))), [0], 1)
     with pytest.raises(BadIndexError):
-        tfthaw.gather(cupy.asarray(np.zeros((2, 0))), [2])
+        tfthaw.gather(cupy.asarray(np.zeros((0, 2))), [0])
 
 
 def test_out_must_fit(cupy):

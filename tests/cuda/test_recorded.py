@@ -20,7 +20,7 @@ def check_on_device(recording):
 
 
 def cases_of(family):
-    """TensorFlow rounds a half-precision scatter at every step and the GPU once, so those cannot be held to its bits."""
+    """TensorFlow rounds a half-precision scatter at every step and the GPU once, so their bits may differ."""
     cases = {recording.name: recording for recording in recordings.read(family)}
     for name, case in cases.items():
         if family == "scatter" and case.results and any(dtypes.is_half(feed.dtype) for feed in case.feeds.values()):
