@@ -175,6 +175,7 @@ def _read_trials(
     fields: _Fields, arrays: _Arrays, inputs: list[str], outputs: list[str]
 ) -> tuple[list[Trial], list[list[Outcome]]]:
     trials, outcomes, start = [], [], 0
+    labels: set[str] = set()
     for entry in fields.get("trials", list, "a list") or [{"label": "recorded inputs", "kind": "given", "runs": 1}]:
         trial = _Fields(entry, fields.file)
         count, kind = trial.get("runs", int, "an integer", required=True), trial.get("kind", str, "text", required=True)
@@ -184,6 +185,9 @@ def _read_trials(
             raise trial.refuse("kind", f"one of {get_args(TrialKind)}")
         runs, error = range(start, start + count), trial.get("error", str, "text")
         label = trial.get("label", str, "text", required=True)
+        if label in labels:
+            raise trial.refuse("label", "distinct")
+        labels.add(label)
         trials.append(Trial(label, kind, [arrays.take(run, "input", inputs) for run in runs]))
         results = [
             Outcome(arrays.take(run, "output", outputs), arrays.take(run, "variable", fields.names("variables")))

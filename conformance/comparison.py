@@ -11,7 +11,7 @@ from tfthaw.conformance import cases
 from tfthaw.conformance.cases import Case
 from tfthaw.conformance.diagnosis import Diagnosis
 from tfthaw.conformance.engines.base import Engine
-from tfthaw.conformance.engines.choice import RECORDING, TENSORFLOW, EngineChoice, Engines
+from tfthaw.conformance.engines.choice import NAMES, RECORDING, TENSORFLOW, EngineChoice, Engines
 from tfthaw.conformance.generation import Generator
 from tfthaw.conformance.randomness import RandomnessProbe
 from tfthaw.conformance.recording import record
@@ -48,20 +48,24 @@ class Comparison:
     def __init__(
         self, model: Model | str | os.PathLike[str] | bytes, against: EngineChoice | None, settings: Settings
     ) -> None:
-        folder = cases.case_folder(model) if isinstance(model, str | os.PathLike) and os.fspath(model) else None
-        self.case = cases.read_case(folder) if folder else None
-        self.settings = settings = _completed(settings, self.case) if self.case else settings
+        own, other = _case_at(model), None if against in NAMES else _case_at(against)
+        self.case = other or own
+        if own:
+            settings = _completed(settings, init=own.init, signature=own.signature, tags=own.tags)
+        if self.case:
+            settings = _completed(settings, outputs=self.case.outputs, **vars(self.case.tolerances))
+        self.settings = settings
         if isinstance(model, Model):
             if settings.signature not in (None, model.graph.signature_name):
                 raise InputError("a loaded model keeps its signature: give the path to compare another")
             self.graph = model.graph
         else:
-            source = read_model(self.case.model if self.case else model, settings.tags)
+            source = read_model(own.model if own else model, settings.tags)
             self.graph = ModelGraph(source, settings.signature)
         stored = self.graph.source.stored
         named = model if isinstance(model, str | os.PathLike) else stored if isinstance(stored, Path) else "the model"
         self.name = str(named)
-        self.against = against or (RECORDING if self.case else TENSORFLOW)
+        self.against = RECORDING if other else against or (RECORDING if own else TENSORFLOW)
         self.engine = settings.engine or (model if isinstance(model, Model) else "cpu")
         self.engines = Engines(self.case, settings.tensorflow_python, settings.threads, settings.timeout)
         self.tolerances = Tolerances(settings.rtol, settings.atol)
@@ -103,12 +107,15 @@ class Comparison:
         trials = []
         if case and not feeds:
             trials = [replace(trial, runs=list(map(subject.convert, trial.runs))) for trial in case.trials]
+            if missing := [name for name in subject.inputs if name not in trials[0].runs[0]]:
+                raise InputError(f"the case has no value for the input {missing[0]}")
         if wants_new or not trials:
             generator = Generator(subject, subject.convert(feeds), settings.shapes, settings.seed)
             trials += generator.trials(settings.trials or TRIALS, settings.runs)
         if settings.edge_cases:
             trials += Generator(subject).edge_cases({name: trials[0].runs[0][name] for name in subject.inputs})
-        return trials
+        labels = [trial.label for trial in trials]  # a case may have been made from generated trials too
+        return [replace(t, label=f"{t.label} ({k + 1})") if t.label in labels[:k] else t for k, t in enumerate(trials)]
 
     def _judge(
         self, subject: Subject, trials: list[Trial], reference: Engine, engine: Engine
@@ -131,8 +138,11 @@ class Comparison:
         return judge, kept
 
 
-def _completed(settings: Settings, case: Case) -> Settings:
-    """What the user left open is as the case has it."""
-    stored: dict[str, Any] = {"outputs": case.outputs, "init": case.init, "signature": case.signature}
-    stored |= {"tags": case.tags, **vars(case.tolerances)}
+def _case_at(path: object) -> Case | None:
+    folder = cases.case_folder(path) if isinstance(path, str | os.PathLike) and os.fspath(path) else None
+    return cases.read_case(folder) if folder else None
+
+
+def _completed(settings: Settings, **stored: Any) -> Settings:
+    """What the user left open is as a case has it."""
     return replace(settings, **{name: value for name, value in stored.items() if getattr(settings, name) is None})

@@ -25,6 +25,7 @@ _EXPLANATIONS: dict[Cause, str] = {
     "rounding": "is the first beyond the tolerance, but no node is wrong by itself: small errors grow on the way",
     "optimisation": "is right by itself, but wrong when it is optimised together with the nodes before it",
 }
+_SHARED_BLAME = "is wrong, or one of the nodes that cannot be tested apart from it is"
 
 
 class CulpritSearch:
@@ -136,7 +137,8 @@ class CulpritSearch:
         companions = [each for each in active if each is not node and cause != "rounding"]
         difference = self._bench.difference(cut) if cause == "op" else None
         difference = difference or self._bench.difference(self._bench.cut([tensor], ()))
-        return self._describe(node, cause, _EXPLANATIONS[cause], difference, companions), cut
+        explanation = _SHARED_BLAME if cause == "op" and companions else _EXPLANATIONS[cause]
+        return self._describe(node, cause, explanation, difference, companions), cut
 
     def _describe(
         self,

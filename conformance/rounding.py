@@ -10,7 +10,7 @@ import numpy as np
 
 from tfthaw.conformance.engines.native import NativeEngine
 from tfthaw.conformance.subject import Subject
-from tfthaw.conformance.tolerances import Difference, compare_arrays
+from tfthaw.conformance.tolerances import Difference, Tolerance, compare_arrays
 from tfthaw.conformance.trials import Outcome, Trial
 from tfthaw.errors import Error
 from tfthaw.kernels import dtypes
@@ -30,7 +30,7 @@ class RoundingProbe:
 
     def explains(self, trial: Trial, run: int, name: str, expected: Array, actual: Array, found: Difference) -> bool:
         """Whether a difference in an output or a variable is no larger than its noise."""
-        wider = found.tolerance._make(limit * MAX_EXCESS for limit in found.tolerance)
+        wider = Tolerance(found.tolerance.rtol * MAX_EXCESS, found.tolerance.atol * MAX_EXCESS)
         if found.absolute is None or not compare_arrays(expected, actual, wider).ok:
             return False
         if trial is not self._trial:

@@ -129,7 +129,7 @@ class Judge:
         random = self._subject.dependence.of(name).random
         drawn = f"depends on the random op {random.name} ({random.op})" if random else ""
         if tally.worst is None:
-            return "unchecked", drawn if tally.random_runs else "no run gave a result"
+            return "unchecked", drawn if tally.random_runs else ""  # then the findings tell why
         if tally.differs:
             return "differs", str(tally.worst)
         if not tally.worst.ok:

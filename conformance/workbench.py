@@ -32,6 +32,7 @@ class Workbench:
         self.subject, self.reference, self.engine, self.tolerances = subject, reference, engine, tolerances
         self.anatomy = Anatomy(subject)
         self.where, self.feeds, self._earlier = trial.where(run), trial.runs[run], trial.runs[:run]
+        self._channels_first: set[str] = set()  # the tensors that the engine holds in that layout
 
     def rewind(self, engine: Engine) -> None:
         """Bring an engine to the state that it had before the run."""
@@ -41,7 +42,10 @@ class Workbench:
 
     def run(self, engine: Engine, cut: Cut) -> dict[str, Array]:
         self.rewind(engine)
-        return dict(zip(cut.fetches, engine.run(cut.fetches, cut.feeds), strict=True))
+        moved = self._channels_first if engine is self.engine else set()
+        feeds = {name: np.moveaxis(array, -1, 1) if name in moved else array for name, array in cut.feeds.items()}
+        results = zip(cut.fetches, engine.run(cut.fetches, feeds), strict=True)
+        return {name: np.moveaxis(array, 1, -1) if name in moved else array for name, array in results}
 
     def visible(self, tensors: Sequence[str]) -> list[str]:
         return self.engine.visible(self.reference.visible(tensors))
@@ -68,22 +72,23 @@ class Workbench:
     def differences(self) -> dict[str, Difference]:
         """Of each tensor that both engines show, in the order of the graph, with all the error that led up to it."""
         actual = self._fetch_what_can_be(self.engine, list(self.expected))
-        return {
-            name: self._compare(self.expected[name], actual[name])
-            for name in self.anatomy.tensors
-            if name in actual
-            if name in self.subject.outputs or not self._is_recast(self.expected[name], actual[name])
-        }
+        if not (self.engine.keeps_inner_types and self.reference.keeps_inner_types):
+            for name in [name for name in actual if name not in self.subject.outputs]:
+                self._undo_conversion(name, actual)
+        shown = (name for name in self.anatomy.tensors if name in actual)
+        return {name: self._compare(self.expected[name], actual[name]) for name in shown}
 
-    def _is_recast(self, expected: Array, actual: Array) -> bool:
-        """Converters keep a tensor's name when they widen its integers or move its channels first."""
-        if self.engine.keeps_inner_types and self.reference.keeps_inner_types:
-            return False
-        if expected.dtype != actual.dtype or (expected.shape != actual.shape and expected.size == actual.size):
-            return True
-        if expected.ndim < 3 or expected.shape != actual.shape or self._compare(expected, actual).ok:
-            return False
-        return self._compare(expected.transpose(0, -1, *range(1, expected.ndim - 1)), actual).ok
+    def _undo_conversion(self, name: str, actual: dict[str, Array]) -> None:
+        """Converters keep a tensor's name when they move its channels first, reshape it or widen its integers."""
+        expected, found = self.expected[name], actual[name]
+        if found.ndim >= 3 and found.dtype == expected.dtype and not self._compare(expected, found).ok:
+            moved = np.moveaxis(found, 1, -1)
+            if moved.shape == expected.shape and (found.shape != moved.shape or self._compare(expected, moved).ok):
+                self._channels_first.add(name)
+                actual[name] = moved
+                return
+        if expected.dtype != found.dtype or (expected.shape != found.shape and expected.size == found.size):
+            del actual[name]
 
     def _compare(self, expected: Array, actual: Array, lenient: bool = False) -> Difference:
         """If `lenient`, an element near zero may be off by as much as a typical one."""

@@ -1,5 +1,7 @@
 """An ONNX file that another tool converted. Its values are matched to TensorFlow's tensors by their names."""
 
+import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,8 @@ from tfthaw.importer.source import TensorName
 from tfthaw.kernels.dtypes import Array
 
 _COPIES = ("Identity", "IdentityN", "StopGradient", "Snapshot")
+# A converter may start from inside the outermost call, and then names its nodes without that scope.
+_CALLS = re.compile(r"(Stateful)?PartitionedCall(_\d+)?/")
 
 
 class ForeignOnnxEngine(OnnxEngine):
@@ -32,6 +36,7 @@ class ForeignOnnxEngine(OnnxEngine):
         if missing := [name for name in subject.outputs if name not in self._inner]:
             names = ", ".join(each.name for each in graph.output)
             raise InputError(f"{path} has no output for {missing[0]} (it has {names}); choose some with --outputs")
+        self._session = Session(path)  # a file that cannot be loaded is bad input, and not a difference
 
     def _spellings(self, tensor: str) -> Iterator[str]:
         signature = self._subject.graph.signature
@@ -53,8 +58,11 @@ class ForeignOnnxEngine(OnnxEngine):
     def _find_inner_values(self) -> dict[str, str]:
         nodes = self._subject.graph.nodes
         found = dict(self.outputs)
+        unscoped = Counter(_CALLS.sub("", name) for name in nodes)
+        by_short_name = {short: name for name in nodes if unscoped[short := _CALLS.sub("", name)] == 1}
         for name in (output for node in self._model.graph.node for output in node.output):
             node, _, position = name.partition(":")
+            node = node if node in nodes else by_short_name.get(_CALLS.sub("", node), "")
             if node in nodes and (not position or position.isdecimal()):
                 found.setdefault(f"{node}:{position or 0}", name)
         # Converters drop Identity nodes, and the value before one lives on under the name of the one after.

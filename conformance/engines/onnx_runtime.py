@@ -56,7 +56,7 @@ class Session:
         try:
             self._session = runtime.InferenceSession(changed or str(path), options, ["CPUExecutionProvider"])
         except Exception as error:  # onnxruntime's errors have no base of their own
-            raise EngineError(f"cannot load the ONNX model: {error}") from None
+            raise EngineError(f"cannot load the ONNX model: {_one_line(error)}") from None
         self._session.disable_fallback()
         self._types = {each.name: each.type for each in self._session.get_outputs()}
         self._options = runtime.RunOptions()
@@ -75,7 +75,7 @@ class Session:
             else:
                 results = self._session.run(distinct, given, self._options)
         except Exception as error:
-            raise InputError(str(error).strip()[:500]) from None
+            raise InputError(_one_line(error)) from None
         found = {name: from_runtime(result, name) for name, result in zip(distinct, results, strict=True)}
         return [found[name] for name in fetches]
 
@@ -93,6 +93,10 @@ class Session:
             else:
                 results.append(value.numpy())
         return results
+
+
+def _one_line(error: Exception) -> str:
+    return " ".join(str(error).split())[:1000]
 
 
 def to_runtime(array: Array) -> Any:

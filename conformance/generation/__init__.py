@@ -13,11 +13,12 @@ from tfthaw.conformance.generation.shapes import Shapes, ShapeSearch
 from tfthaw.conformance.generation.values import Drawer
 from tfthaw.conformance.subject import Subject
 from tfthaw.conformance.trials import Feeds, Trial
-from tfthaw.errors import Error
+from tfthaw.errors import Error, LimitError
 from tfthaw.kernels import limits
 
 SQUEEZES = (1.0, 0.25, 0.0)  # how much of its range an integer may use, at each attempt
 SHAPES_TRIED = 6
+MAX_GENERATED = 1 << 26  # elements of one input
 CHECK_SECONDS = 60
 BYTES_PER_ELEMENT = 32  # its number, its two bounds and its draw
 
@@ -60,6 +61,9 @@ class Generator:
         first = None
         for shapes in self._shapes_to_try():
             limits.check_memory(BYTES_PER_ELEMENT * sum(map(math.prod, shapes.values())), "generating the inputs")
+            for name, shape in shapes.items():
+                if name not in self._given and math.prod(shape) > MAX_GENERATED:
+                    raise LimitError(f"{name} would have the shape {list(shape)}, which is too large to generate")
             blanks = {name: np.empty(shape, self._search.dtypes[name]) for name, shape in shapes.items()}
             domains = find_domains(self._search.specialised(shapes), blanks)
             has_integers = any(domain.is_integer for domain in domains.values())

@@ -89,10 +89,10 @@ def _resized(shapes: Shapes, sizes: Iterable[Size], value: int) -> Shapes:
 def _likely_shape(graph: ModelGraph, tensor: TensorName) -> Shape | None:
     """For a tensor that declares none: what was noted when the graph was saved, or what its own inputs give it."""
     node = graph.nodes[tensor.node]
-    if node.op not in INPUT_OPS:
-        return graph.tensor(str(tensor)).shape
     noted = node.attrs.get("_output_shapes", ())
-    return noted[tensor.output] if tensor.output < len(noted) else None
+    if tensor.output < len(noted) and noted[tensor.output] is not None:
+        return noted[tensor.output]
+    return None if node.op in INPUT_OPS else graph.tensor(str(tensor)).shape
 
 
 class ShapeSearch:

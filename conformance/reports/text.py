@@ -34,16 +34,20 @@ def check_note(check: Check) -> str:
     return f"{check.note} ({check.where})" if check.status == "differs" else check.note
 
 
+def _counted(count: int, status: str) -> str:
+    return f"{count} {'differ' if status == 'differs' and count > 1 else status}"
+
+
 def summary(report: Report) -> str:
     """One line: the verdict, and how many checks came to what."""
     counts = Counter(check.status for check in report.checks)
-    tally = ", ".join(f"{count} {status}" for status, count in counts.items())
+    tally = ", ".join(_counted(count, status) for status, count in counts.items())
     return f"{VERDICTS[report.verdict]} ({tally}; {report.runs} run{'s' * (report.runs != 1)})"
 
 
 def suite_summary(suite: SuiteReport) -> str:
     counts = Counter(report.verdict for report in suite.reports)
-    tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if verdict in counts)
+    tally = ", ".join(_counted(counts[verdict], verdict) for verdict in VERDICTS if verdict in counts)
     return f"{len(suite.reports)} case{'s' * (len(suite.reports) != 1)}: {tally}"
 
 

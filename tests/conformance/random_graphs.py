@@ -8,6 +8,7 @@ Graph number N is the same whatever the count, so `1 --seed N` repeats one.
 import argparse
 import sys
 import tempfile
+import traceback
 from collections import Counter
 from pathlib import Path
 
@@ -33,6 +34,8 @@ def check_graph(seed, folder, engines=ENGINES, edge_cases=False, keep=None):
                 reports[engine] = tfthaw.compare(graph, **options)
         except tfthaw.Error as error:
             reports[engine] = Report(str(seed), error=str(error))
+        except Exception:
+            reports[engine] = Report(str(seed), error=traceback.format_exc(limit=-2))
     return reports
 
 
@@ -54,6 +57,8 @@ def main():
             if not report.ok:
                 failed = True
                 print(seed, engine, report.verdict, report if arguments.verbose else reason(report), flush=True)
+        if (done := seed + 1 - arguments.seed) % 50 == 0:
+            print(f"{done} of {arguments.count} done", file=sys.stderr, flush=True)
     for (engine, verdict), count in sorted(tally.items()):
         print(f"{engine}: {count} {verdict}")
     return int(failed)

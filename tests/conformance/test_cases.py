@@ -128,3 +128,18 @@ def test_assert_conforms(case, tmp_path):
     spoil(case)
     with pytest.raises(AssertionError, match=r"rows:0: 1 of 12 elements differ; at \[2, 1\]"):
         assert_conforms(case, culprit=False)
+
+
+def test_another_model_against_a_recording(tmp_path):
+    def model(op):
+        return graph(placeholder("x", [5]), node("y", op, "x", T=np.float32))
+
+    tfthaw.compare(model("Relu"), against=PLAIN, record=tmp_path)
+    assert tfthaw.compare(model("Relu6"), against=tmp_path).ok
+    assert tfthaw.compare(model("Abs"), against=tmp_path, culprit=False).exit_status == 1
+
+
+def test_a_case_that_lacks_an_input_is_bad_input(case):
+    edit(case, inputs=["indices:0"])
+    with pytest.raises(InputError, match="no value for the input updates:0"):
+        tfthaw.compare(case)

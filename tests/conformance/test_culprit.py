@@ -108,3 +108,33 @@ def test_refuses_an_onnx_file_of_something_else():
         tfthaw.compare(CASES / "gelu_erfc", engine=TF2ONNX_EXPORT)
     with pytest.raises(FormatError, match="not an ONNX model"):
         tfthaw.compare(CASES / "gelu_erfc", engine=CASES / "gelu_erfc" / "case.json")
+
+
+def test_sees_through_a_converter_that_puts_channels_first(tmp_path):
+    pytest.importorskip("onnxruntime")
+    from onnx import TensorProto, helper, save
+
+    shape = [1, 2, 3, 4]
+    nodes = [
+        helper.make_node("Transpose", ["x:0"], ["first"], perm=[0, 3, 1, 2]),
+        helper.make_node("Tanh", ["first"], ["a:0"]),
+        helper.make_node("Cos", ["a:0"], ["b:0"]),
+        helper.make_node("Neg", ["b:0"], ["last"]),
+        helper.make_node("Transpose", ["last"], ["y:0"], perm=[0, 2, 3, 1]),
+    ]
+    ends = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)] for name in ("x:0", "y:0"))
+    opset = [helper.make_opsetid("", 18)]
+    save(
+        helper.make_model(helper.make_graph(nodes, "g", *ends), ir_version=9, opset_imports=opset), tmp_path / "m.onnx"
+    )
+    model = graph(placeholder("x", shape), floats("a", "Tanh", "x"), floats("b", "Sin", "a"), floats("y", "Neg", "b"))
+    culprit = tfthaw.compare(model, against=PLAIN, engine=tmp_path / "m.onnx").culprit
+    assert (culprit.node, culprit.cause, culprit.companions) == ("b", "op", ())
+
+
+def test_finds_a_fault_in_our_own_export():
+    pytest.importorskip("onnxruntime")
+    case = CASES / "tf1_variable_scatter_add"
+    assert tfthaw.compare(case / "model.pb", against=PLAIN, engine="onnx").verdict == "passed"
+    culprit = tfthaw.compare(CHAIN, FEEDS, mistaking("Sin", "Cos"), engine="onnx").culprit
+    assert (culprit.node, culprit.cause) == ("c", "op")

@@ -1,6 +1,7 @@
 import ast
 import importlib.util
 import io
+import platform
 import sys
 from pathlib import Path
 
@@ -82,6 +83,7 @@ def test_a_frozen_graph_that_tensorflow_refuses():
 
 
 @live
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 traps a division by zero")
 def test_a_crash_is_a_finding_and_the_next_trial_has_a_new_process():
     integers = {"T": np.int32}
     model = graph(
@@ -94,7 +96,5 @@ def test_a_crash_is_a_finding_and_the_next_trial_has_a_new_process():
         node("y", "ScatterDiv", "v", "rows", "ids", Tindices=np.int32, **integers),
     )
     report = tfthaw.compare(model, {"ids": [1, 0]})
-    if report.findings[0].status == "differs":
-        pytest.skip("this processor does not trap a division by zero")
     assert report.exit_status == 2 and "crashed" in report.findings[0].message
     assert tfthaw.compare(model, {"ids": [1, 2]}).ok

@@ -25,7 +25,8 @@ def _option(panel: str, metavar: str | None, help: str, *names: str, **settings:
 def compare(
     path: Annotated[Path, typer.Argument(metavar="MODEL", help="A model, a case folder, or a folder of cases.")],
     against: Annotated[
-        str | None, _option(ENGINES, "ENGINE", "The reference: by default tensorflow, or a case's recording.")
+        str | None,
+        _option(ENGINES, "ENGINE", "The reference, or a case folder: by default tensorflow, or a case's recording."),
     ] = None,
     engine: Annotated[
         str | None,
