@@ -60,7 +60,7 @@ class Resource:
 class HandleType(Type):
     """A handle to a resource; `resource` is None when only a run can tell which."""
 
-    kind: str  # "variable", "table" or "generator"
+    kind: str  # "variable", "table", "generator" or "shared list"
     contents: tuple[TensorType, ...]  # a variable's value; a table's key and value
     resource: Resource | None = None
     is_ref: bool = False  # a TF1 reference, which is read wherever a tensor is needed
@@ -74,7 +74,7 @@ class HandleType(Type):
         return replace(self, contents=contents, resource=self.resource if self.resource == other.resource else None)
 
     def __str__(self) -> str:
-        return f"{self.kind} of {', '.join(map(str, self.contents))}"
+        return f"{self.kind} of {', '.join(map(str, self.contents))}" if self.contents else self.kind
 
 
 def describe_shape(shape: Shape | None) -> str:
