@@ -3,6 +3,7 @@
 from tfthaw.errors import Error, UnsupportedError
 from tfthaw.executor.planner import Setting
 from tfthaw.executor.program import Program
+from tfthaw.importer.inlining import CALL_OPS, with_call_inlined
 from tfthaw.importer.translator import Translator
 
 
@@ -14,11 +15,19 @@ def start_up(translator: Translator, setting: Setting) -> None:
     """
     source = translator.source
     unloaded: dict[str, Error] = {}
-    pending: list[tuple[str, type[Error]]] = [(op, Error) for op in reversed(source.init_ops)]
-    pending += [(source.restore_op, UnsupportedError)] if source.restore_op else []
-    seen = set()
+    if source.restore_op:
+        unloaded |= _run_in_parts(translator, setting, source.restore_op, UnsupportedError)
+    for op in dict.fromkeys(source.init_ops):
+        unloaded |= _run_in_parts(translator, setting, op, Error)
+    translator.unloaded = unloaded
+
+
+def _run_in_parts(translator: Translator, setting: Setting, whole: str, tolerated: type[Error]) -> dict[str, Error]:
+    """Run as much of an op as can be built. Gives the stateful nodes of the rest, each with the reason."""
+    unloaded: dict[str, Error] = {}
+    pending, seen = [(translator, whole)], set()
     while pending:
-        op, tolerated = pending.pop()
+        translator, op = pending.pop()
         if op in seen:
             continue
         seen.add(op)
@@ -26,11 +35,17 @@ def start_up(translator: Translator, setting: Setting) -> None:
             program = Program(translator.translate({}, (), [op]), setting)
         except tolerated as error:
             nodes = translator.needed_nodes((), (), [op])
-            if nodes[op].op == "NoOp":
-                pending += [(part, tolerated) for part in reversed(nodes[op].controls)]
+            node = nodes[op]
+            if node.op in CALL_OPS:
+                source, parts = with_call_inlined(translator.source, node)
+                translator = Translator(source, translator.seed)
+            elif node.op in ("NoOp", "Identity"):
+                parts = [*node.controls, *(each.node for each in node.inputs if each.node in nodes)]
             else:
-                stateful = (name for name, node in nodes.items() if node.definition and node.definition.stateful)
+                parts = []
+                stateful = (name for name, each in nodes.items() if each.definition and each.definition.stateful)
                 unloaded |= dict.fromkeys(stateful, error)
+            pending += [(translator, part) for part in reversed(parts)]
         else:
             program.run(())
-    translator.unloaded = unloaded
+    return unloaded

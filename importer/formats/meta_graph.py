@@ -11,8 +11,9 @@ from tfthaw.importer.formats.checkpoint import Checkpoint
 from tfthaw.importer.formats.contents import Contents
 from tfthaw.importer.formats.graph_def import read_graph
 from tfthaw.importer.formats.messages import parse
+from tfthaw.importer.formats.tensor_proto import decode_tensor
 from tfthaw.importer.source import Signature, SourceModel, SourceNode, TensorName, as_bytes
-from tfthaw.kernels.dtypes import STRING
+from tfthaw.kernels.dtypes import STRING, Array
 
 VARIABLE_OPS = ("Variable", "VariableV2", "VarHandleOp")
 _INIT_SIGNATURE = "__saved_model_init_op"
@@ -26,14 +27,27 @@ def read_meta_graph(proto: Any, contents: Contents, format_name: str) -> SourceM
         for key, signature in sorted(proto.signature_def.items())
         if not key.startswith("__saved_model_")
     }
+    graph = read_graph(proto.graph_def, contents)
+    for key, signature in signatures.items():
+        for name, default in proto.signature_def[key].defaults.items():
+            if name in signature.inputs:
+                _give_default(graph.nodes, signature.inputs[name].node, decode_tensor(default, contents))
     return SourceModel(
-        read_graph(proto.graph_def, contents),
+        graph,
         format_name,
         signatures=signatures or _session_bundle_signatures(proto),
         tags=tuple(proto.meta_info_def.tags),
         init_ops=_main_op(proto),
         assets={TensorName.parse(tensor): Path("assets", name) for tensor, name in _assets(proto)},
     )
+
+
+def _give_default(nodes: dict[str, SourceNode], name: str, value: Array) -> None:
+    if name in nodes and nodes[name].op == "Placeholder":
+        constant = f"{name} default"  # TensorFlow allows no space in a name
+        attrs = {key: nodes[name].attrs[key] for key in ("dtype", "shape")}
+        nodes[constant] = SourceNode(constant, "Const", attrs={"dtype": value.dtype, "value": value})
+        nodes[name] = SourceNode(name, "PlaceholderWithDefault", (TensorName(constant),), (), attrs)
 
 
 def table_initialisers(proto: Any) -> tuple[str, ...]:

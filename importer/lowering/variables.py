@@ -1,10 +1,11 @@
 """Reference and resource variables, and restoring them from a checkpoint."""
 
-from tfthaw.errors import FormatError, ShapeError
+from tfthaw.errors import FormatError, ShapeError, UnsupportedError
 from tfthaw.graph import ops
 from tfthaw.graph.ir import Value
 from tfthaw.graph.ops import state
-from tfthaw.graph.types import Shape, TensorType
+from tfthaw.graph.ops.control import stand_in
+from tfthaw.graph.types import Shape, TensorType, Type
 from tfthaw.importer.registry import NodeContext, lowers
 from tfthaw.importer.variables import resource_name
 from tfthaw.kernels import dtypes as element_types
@@ -69,6 +70,8 @@ def written(handle: Value, node: NodeContext) -> Value | None:
 
 @lowers("AssignVariableOp", ignore=["validate_shape", "use_locking"])
 def Assign(handle: Value, value: Value, *, node: NodeContext) -> Value | None:
+    if value.dtype == element_types.VARIANT:
+        raise UnsupportedError("a variable cannot hold a variant")
     state.assign(
         handle,
         ops.ensure_shape(value, shape=state.content_of(handle).shape, rule=state.SAME_SHAPE),
@@ -91,12 +94,23 @@ def CountUpTo(handle: Value, *, limit: int) -> Value:
     return count
 
 
+class _StoredVariant(Type):
+    """The state of an iterator, say. No op takes it, yet the tensors that are restored beside it can be used."""
+
+    dtype, shape = element_types.VARIANT, ()
+
+    def __str__(self) -> str:
+        return "a variant from a checkpoint"
+
+
 def _restored(node: NodeContext, name: bytes, slice_spec: bytes, dtype: DType) -> Value:
     """Always from the model's own checkpoint, whatever file the graph names."""
     checkpoint = node.importer.source.checkpoint
     key = name.decode(errors="surrogateescape")
     if checkpoint is None:
         raise FormatError(f"{key!r} cannot be restored, because no checkpoint was loaded with this graph")
+    if dtype == element_types.VARIANT:
+        return stand_in(_StoredVariant())
     value = ops.constant(checkpoint.read(key, slice_spec.decode(errors="replace")))
     if value.dtype != dtype:
         raise FormatError(f"the checkpoint holds {key!r} as {value.type}, not as {element_types.name_of(dtype)}")
