@@ -7,6 +7,7 @@ from tfthaw.errors import GraphError, UnsupportedError
 from tfthaw.graph import ops
 from tfthaw.graph.ir import Value
 from tfthaw.importer.lowering import activations, convolution, normalisation
+from tfthaw.importer.lowering.math import ROWS
 from tfthaw.importer.registry import NodeContext, lowers
 
 EPILOGUE = ("fused_ops", "epsilon", "leakyrelu_alpha")  # read through the node, by _finish
@@ -16,6 +17,7 @@ ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "Relu": activations.Relu,
     "Relu6": activations.Relu6,
     "Elu": activations.Elu,
+    "Selu": activations.Selu,
     "Softplus": activations.Softplus,
     "Tanh": lambda x: ops.apply("tanh", x),
     "Sigmoid": lambda x: ops.apply("sigmoid", x),
@@ -103,3 +105,45 @@ def _FusedBatchNormEx(
         node=node,
     )
     return [_activate(sum(side_inputs, y), activation_mode), *statistics]
+
+
+@lowers("_MklFusedMish")
+def _MklSwish(x: Value, *, node: NodeContext) -> Value:
+    return _activate(x, node.op)
+
+
+@lowers()
+def _UnaryOpsComposition(x: Value, *, op_names: Sequence[str]) -> Value:
+    for name in op_names:
+        x = ops.apply(ROWS[name], x) if name in ROWS else _activate(x, name)
+    return x
+
+
+@lowers(ignore=EPILOGUE)
+def _MklFusedBatchMatMulV2(
+    a: Value, b: Value, arguments: list[Value], *, adj_x: bool, adj_y: bool, node: NodeContext
+) -> Value:
+    return _finish(ops.matmul(a, b, transpose_a=adj_x, transpose_b=adj_y), arguments, node)
+
+
+def _standardised(x: Value, axes: tuple[int, ...], epsilon: float) -> Value:
+    def mean(y: Value) -> Value:
+        return ops.unsqueeze(ops.reduce(y, reduction="mean", axes=axes), axes=axes)
+
+    centred = x - mean(x)
+    return centred * ops.apply("rsqrt", mean(centred * centred) + epsilon)
+
+
+@lowers()
+def _MklLayerNorm(x: Value, scale: Value, offset: Value, *, epsilon: float) -> Value:
+    return _standardised(x, (x.rank - 1,), epsilon) * scale + offset
+
+
+@lowers(ignore=EPILOGUE)
+def _MklFusedInstanceNorm(
+    x: Value, scale: Value, offset: Value, *, reduction_axes: tuple[int, ...], epsilon: float, node: NodeContext
+) -> Value:
+    along_channels = [1 if axis in reduction_axes else -1 for axis in range(1, x.rank)]
+    x = _standardised(x, tuple(reduction_axes), epsilon)
+    x = x * ops.reshape(scale, along_channels) + ops.reshape(offset, along_channels)
+    return _finish(x, (), node) if node.source.attrs["fused_ops"] else x

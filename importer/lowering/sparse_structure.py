@@ -10,8 +10,9 @@ from tfthaw.graph.types import TensorType
 from tfthaw.importer.lowering.hosted import sparse_types, typed, vector_type
 from tfthaw.importer.lowering.sparse import sparse_parts
 from tfthaw.importer.registry import NodeContext, lowers
-from tfthaw.kernels.dtypes import INT32, INT64, STRING, DType
+from tfthaw.kernels.dtypes import FLOAT32, INT32, INT64, STRING, DType
 from tfthaw.kernels.host import crosses, sparse
+from tfthaw.kernels.host.edit_distance import edit_distance
 
 Results = Sequence[Value]
 _CROSS_SEPARATOR = b"_X_"
@@ -158,3 +159,11 @@ def RaggedCross(
     if hashed_output:
         return typed(crosses.hash_seeded, results, *parts, count=num_buckets, seed=hash_key, **options)
     return typed(crosses.join, results, ops.constant(_CROSS_SEPARATOR), *parts, **options)
+
+
+@lowers()
+def EditDistance(*parts: Value, normalize: bool) -> Results:
+    parts = (*sparse_parts(*parts[:3]), *sparse_parts(*parts[3:]))
+    rank = parts[0].dims[1]
+    result = TensorType(FLOAT32, (None,) * (rank - 1) if rank else None)
+    return typed(edit_distance, [result], *parts, normalize=normalize)

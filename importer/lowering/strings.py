@@ -172,6 +172,14 @@ def hash_bucket(x: Value, *, num_buckets: int, key: tuple[int, ...] = (0, 0), no
     return elementwise(hashing.bucket, INT64, x, method=_HASHES[node.op], count=num_buckets, key=key)
 
 
+@lowers()
+def _TensorToHashBucketFast(x: Value, *, num_buckets: int) -> Value:
+    if num_buckets < 1:
+        raise GraphError(f"there must be at least one bucket, not {num_buckets}")
+    text = AsString(x, precision=-1, scientific=False, shortest=False, width=-1, fill="")
+    return elementwise(hashing.bucket, INT64, text, method="farm", count=num_buckets, key=(0, 0))
+
+
 def _fingerprint_type(x: Value) -> list[TensorType]:
     if x.shape == ():
         raise ShapeError("a fingerprint is taken of each row, so the data cannot be a scalar")
