@@ -1,13 +1,14 @@
 """Turns a core graph into a flat list of ONNX steps, in which nothing is computed twice or for nothing."""
 
 from collections import ChainMap
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import tfthaw.exporter.converters  # noqa: F401  (fills the registry)
 from tfthaw.errors import Error
+from tfthaw.exporter import loops
 from tfthaw.exporter.nodes import OMITTED
 from tfthaw.exporter.registry import expand
 from tfthaw.graph import builder, ops
@@ -80,6 +81,11 @@ def _as_condition(value: Value) -> Value:
     return ops.reshape(value, [])
 
 
+def _with_scanned_rows(tensor: Value, scanned: Value, count: Value) -> Value:
+    """Without any iteration, a scan output has no shape of its own."""
+    return loops.with_first_rows(tensor, ops.reshape(scanned, ops.vector([count, *ops.sizes(tensor)[1:]])))
+
+
 class _Assembler:
     def __init__(self) -> None:
         self.wires: dict[Value, Wire] = {}
@@ -143,11 +149,11 @@ class _Assembler:
         self.steps.append(Step(op_type, inputs, outputs, attributes, node.origin, node.effect is Effect.WRITE))
         return outputs[: len(node.outputs)]
 
-    def _derive(self, node: Node, build: Any, value: Value) -> Wire:
-        """The wire of what `build` makes from a value."""
+    def _derive(self, node: Node, build: Callable[..., Value], *values: Value) -> Wire:
+        """The wire of what `build` makes from values."""
         with builder.building() as region:
             region.origin = node.origin
-            graph = region.finish((), [build(value)])
+            graph = region.finish((), [build(*values)])
         return self.inline(graph)[0]
 
     def _branch(self, node: Node, first: int = 0) -> list[Wire]:
@@ -168,18 +174,36 @@ class _Assembler:
         return self._add(node, "If", [condition], {"then_branch": then, "else_branch": otherwise})
 
     def _loop(self, node: Node) -> list[Wire]:
-        """ONNX tests at the end of the body, so the first test goes before the loop."""
+        """ONNX tests at the end of the body, so the first test goes before the loop.
+
+        A tensor that gains a row in each iteration is collected as a scan output, since ScatterND would copy it all.
+        """
         test, step = node.regions
+        writes = {k: loops.row_write(node, k) for k in range(len(node.inputs))}
+        rows = {k: write[1] for k, write in writes.items() if write and loops.is_counter(node, write[0])}
+        carried = [k for k in writes if k not in rows]
+        initial = [self.wire(value) for value in node.inputs]
+
+        def merged(changed: Sequence[Wire]) -> list[Wire]:
+            return list((dict(enumerate(initial)) | dict(zip(carried, changed, strict=False))).values())
 
         def holds(state: Sequence[Wire]) -> Wire:
             self.inline(test, state)
             return self._derive(node, _as_condition, test.outputs[0])
 
-        initial = [self.wire(value) for value in node.inputs]
-        spare = [] if initial else [self.wire(ops.constant(True))]
         starts = holds(initial)
-        types = [each.type for each in (*step.inputs, *spare)]
+        spare = [] if initial else [ops.constant(True)]
+        types = [value.type for value in (*(step.inputs[k] for k in carried), *spare)]
         with self.block([TensorType(dtypes.INT64, ()), TensorType(dtypes.BOOL, ()), *types]) as body:
-            following = self.inline(step, body.inputs[2 : 2 + len(initial)])
-            body.outputs = [holds(following), *following, *spare]
-        return self._add(node, "Loop", [None, starts, *initial, *spare], {"body": body})
+            following = self.inline(step, merged(body.inputs[2:]))
+            yielded = [*(following[k] for k in carried), *map(self.wire, (*spare, *rows.values()))]
+            body.outputs = [holds(following), *yielded]
+        outputs = [Wire(type) for type in (*types, *(TensorType(row.dtype) for row in rows.values()))]
+        inputs = [None, starts, *(initial[k] for k in carried), *map(self.wire, spare)]
+        self.steps.append(Step("Loop", inputs, outputs, {"body": body}, node.origin, node.effect is Effect.WRITE))
+        self.wires.update(zip(node.outputs, merged(outputs), strict=True))
+        for k, wire in zip(rows, outputs[len(types) :], strict=True):
+            scanned, count = Value(wire.type), node.outputs[loops.counters(node)[0]]
+            self.wires[scanned] = wire
+            self.wires[node.outputs[k]] = self._derive(node, _with_scanned_rows, node.inputs[k], scanned, count)
+        return [self.wires[value] for value in node.outputs]

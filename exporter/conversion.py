@@ -1,6 +1,7 @@
 """From a loaded model to an ONNX file."""
 
 import os
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -41,6 +42,8 @@ class Export:
     outputs: dict[str, str]
     state: list[State]
     shapes: dict[str, Shape | None]  # what each input tensor must fit; NHWC even if the file takes NCHW
+    nchw: frozenset[str]  # the ONNX names of the inputs and outputs that are NCHW
+    ops: Counter[str]  # how many nodes of each ONNX op the file has
 
 
 Endpoints = list[tuple[TensorName, str]]  # with their ONNX names
@@ -183,6 +186,10 @@ def export(
         {str(tensor): str(wire.name) for (tensor, _), wire in zip(fetches, main.outputs, strict=False)},
         state,
         {str(tensor): type.shape for tensor, type in types.items()},
+        frozenset(
+            str(ends[k].name) for ends, chosen in zip((main.inputs, main.outputs), nchw, strict=True) for k in chosen
+        ),
+        Counter(step.op_type for step in main.walk()),
     )
     with drafting(Path(path)) as draft:
         write_model(*model_proto(main, opset), draft, external_data)

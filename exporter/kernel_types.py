@@ -24,7 +24,8 @@ _GROUPS = {
     "Add Mul Sub Neg Pow MatMul ReduceMean ReduceProd ReduceSum TopK": _NUMBERS,
     "ArgMax ArgMin ReduceMax ReduceMin": _NUMBERS,
     "CumSum Range": "float32 float64 int32 int64",
-    "Div Greater GreaterOrEqual Less LessOrEqual Max Min Clip": f"{_NUMBERS} uint64",
+    "Div": "float32 float64 int32 int64 uint64",  # a float16 quotient must be rounded before it is floored
+    "Greater GreaterOrEqual Less LessOrEqual Max Min Clip": f"{_NUMBERS} uint64",
     "Abs Mod Sign": f"{_FLOATS} {_INTEGERS}",
     "BitShift": "uint8 uint32 uint64",
     "Equal": f"{_NUMBERS} bool string",

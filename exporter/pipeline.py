@@ -2,15 +2,19 @@
 
 from collections.abc import Collection, Sequence
 
+from tfthaw.errors import Error
 from tfthaw.executor.resources import Resources
 from tfthaw.exporter.assembly import Block, assemble
 from tfthaw.exporter.converters.windows import channels_first, channels_last
 from tfthaw.exporter.nodes import targeting
 from tfthaw.exporter.passes.channels import move_channels_first
+from tfthaw.exporter.passes.complex_numbers import split_complex
 from tfthaw.exporter.passes.fusion import fuse
 from tfthaw.exporter.passes.ranks import wrap_unranked
+from tfthaw.exporter.passes.recurrence import recognise_recurrence
 from tfthaw.exporter.passes.tables import freeze_tables
 from tfthaw.exporter.passes.variables import Carried, thread_variables
+from tfthaw.exporter.protos import model_proto
 from tfthaw.exporter.refusals import check_ops
 from tfthaw.graph import builder, ops
 from tfthaw.graph.ir import Graph, Value
@@ -37,6 +41,17 @@ def convert_graph(graph: Graph, resources: Resources, opset: int) -> tuple[Block
     with targeting(opset):
         graph, carried = thread_variables(graph, lambda resource: resources[resource].snapshot())
         graph = simplify(freeze_tables(graph, resources.__getitem__))
+        graph = recognise_recurrence(split_complex(graph))
         check_ops(graph)
         graph = fuse(move_channels_first(fold_affine(graph)))
         return wrap_unranked(assemble(graph)), carried
+
+
+def exportable(graph: Graph, resources: Resources | None = None, opset: int = 18) -> bool:
+    """Whether a core graph converts. `resources` are those of its model, if it reads variables or tables."""
+    try:
+        block, _ = convert_graph(graph, resources or Resources(), opset)
+        model_proto(block, opset)
+    except Error:
+        return False
+    return True

@@ -1,5 +1,6 @@
 """Products and normalisations."""
 
+from tfthaw.errors import UnsupportedError
 from tfthaw.exporter.nodes import call, opset
 from tfthaw.exporter.registry import converts
 from tfthaw.graph import ops
@@ -30,3 +31,10 @@ def layer_norm(x: Value, gain: Value, bias: Value, *, epsilon: float, result: Ty
     centred = wide - ops.reduce(wide, reduction="mean", axes=(-1,), keep_dims=True)
     variance = ops.reduce(centred * centred, reduction="mean", axes=(-1,), keep_dims=True)
     return ops.cast(centred / ops.apply("sqrt", variance + epsilon), dtype=x.dtype) * gain + bias
+
+
+@converts()
+def linalg(*operands: Value, function: str, result: Type, **options: object) -> Value:
+    if function != "determinant" or operands[0].size == 0:
+        raise UnsupportedError(f"ONNX has no op for the matrix function {function!r}")
+    return call("Det", *operands, result=result)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfthaw.errors import UnsupportedError
+from tfthaw.exporter.converters import doubles
 from tfthaw.exporter.converters.labels import encode_labels
 from tfthaw.exporter.nodes import call, element_type, elementwise, need_opset
 from tfthaw.exporter.registry import converts
@@ -37,6 +38,7 @@ NATIVE = {function: function.capitalize() for function in _SAME_NAME.split()} | 
     "maximum": "Max",
     "minimum": "Min",
 }
+_UNROLLED_BITS = 4  # of a constant exponent
 
 
 def equal(a: Any, b: Any) -> Value:
@@ -111,22 +113,18 @@ def _integer_power(base: Value, exponent: Value) -> Value:
     ops.require(exponent >= 0, "integers cannot be raised to negative powers")
     bits = 8 * base.dtype.itemsize if exponent.const is None else int(exponent.const.max(initial=1)).bit_length()
 
+    def has_bits_left(power: Value, square: Value, rest: Value) -> Value:
+        return ops.reduce(ops.reshape(rest > 0, [-1]), reduction="any", axes=(0,))
+
     def step(power: Value, square: Value, rest: Value) -> list[Value]:
         return [where(equal(rest % 2, 1), power * square, power), square * square, rest / 2]
 
     state = [ops.fill(ops.shape(base * exponent), 1, base.dtype), base, exponent]
-    if bits > 4:
-        flat = lambda rest: ops.reshape(rest > 0, [-1])  # noqa: E731
-        return ops.loop(lambda _, __, rest: ops.reduce(flat(rest), reduction="any", axes=(0,)), step, state)[0]
+    if bits > _UNROLLED_BITS:
+        return ops.loop(has_bits_left, step, state)[0]
     for _ in range(bits):
         state = step(*state)
     return state[0]
-
-
-def _asinh(x: Value) -> Value:
-    size = abs(x)
-    small = apply("log1p", size + x * x / (1 + apply("sqrt", x * x + 1)))
-    return apply("sign", x) * where(size > 1e9, apply("log", size) + math.log(2), small)
 
 
 Formulas = dict[str, Callable[..., Value]]
@@ -149,17 +147,6 @@ _FOR_FLOATS: Formulas = {
     "log1p": _log1p,
     "rsqrt": lambda x: apply("reciprocal", apply("sqrt", x)),
     "truncate_mod": lambda a, b: elementwise("Mod", a, b, fmod=1),
-}
-# onnxruntime has these ops for float32 alone.
-_FOR_DOUBLES: Formulas = {
-    "acosh": lambda x: apply("log", x) + apply("log1p", apply("sqrt", (1 - 1 / x) * (1 + 1 / x))),
-    "asinh": _asinh,
-    "atanh": lambda x: (apply("log1p", x) - apply("log1p", -x)) / 2,
-    "cosh": lambda x: (apply("exp", x) + apply("exp", -x)) / 2,
-    "elu": lambda x: where(x < 0, apply("expm1", x), x),
-    "sinh": lambda x: (apply("expm1", x) - apply("expm1", -x)) / 2,
-    "softplus": lambda x: apply("relu", x) + apply("log1p", apply("exp", -abs(x))),
-    "tan": lambda x: apply("sin", x) / apply("cos", x),
 }
 _FOR_INTEGERS: Formulas = {
     **dict.fromkeys(("ceil", "floor", "round"), lambda x: x),
@@ -199,7 +186,7 @@ _FOR_STRINGS: Formulas = {"add": _string_op("StringConcat", 20, "joining strings
 
 def _formulas(dtype: DType) -> Formulas:
     if dtypes.is_float(dtype):
-        return _FOR_FLOATS | _FOR_DOUBLES if dtype == dtypes.FLOAT64 else _FOR_FLOATS
+        return _FOR_FLOATS | doubles.FORMULAS if dtype == dtypes.FLOAT64 else _FOR_FLOATS
     return {"b": _FOR_BOOLS, "O": _FOR_STRINGS}.get(dtype.kind, _FOR_INTEGERS)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfthaw.exporter.converters.windows import call_on_image
-from tfthaw.exporter.nodes import OMITTED, call, opset
+from tfthaw.exporter.nodes import OMITTED, call
 from tfthaw.exporter.registry import converts
 from tfthaw.graph import cropping, ops, resampling, suppression
 from tfthaw.graph.ir import Value
@@ -14,7 +14,7 @@ from tfthaw.kernels import dtypes
 
 
 def _repeats(old: int | None, new: int | None, coordinates: str) -> int | None:
-    """How often a nearest resize repeats each pixel, if that is all it does. Otherwise rounding decides, and differs."""
+    """How often a nearest resize repeats each pixel, if that is all it does. Otherwise ties could differ."""
     if old is None or new is None or new % old:
         return None
     indices = resampling.nearest_indices(old, new, coordinates).const
@@ -26,10 +26,8 @@ def resize(images: Value, size: Value, *, method: str, coordinates: str, result:
     images = ops.with_rank(images, 4)
     if method == "bilinear":
         attributes = {"mode": "linear", "coordinate_transformation_mode": coordinates}
-        if opset() >= 18:
-            sizes, attributes = ops.as_index(size), {**attributes, "axes": (2, 3)}  # type: ignore[dict-item]
-        else:
-            sizes = ops.vector([ops.dim(images, 0), ops.dim(images, 3), size])
+        sizes = ops.vector([ops.dim(images, 0), ops.dim(images, 3), size])
+        sizes = abs(sizes)  # which hides them from onnx's shape inference: it fails on sizes that are partly known
         return call_on_image("Resize", images, OMITTED, OMITTED, sizes, result=result, **attributes)
     factors = [_repeats(images.dims[axis], (result.shape or ())[axis], coordinates) for axis in (1, 2)]
     if None in factors or images.dtype != dtypes.FLOAT32:

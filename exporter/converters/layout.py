@@ -21,16 +21,14 @@ def reshape(x: Value, shape: Value, *, result: Type) -> Value:
     sizes = result.shape
     if sizes is not None and sizes.count(None) <= 1 and 0 not in sizes:
         return call("Reshape", x, ops.vector([-1 if size is None else size for size in sizes]), result=result)
-    if isinstance(result, TensorType) and result.size == 0:
-        return ops.zeros(sizes, x.dtype)  # type: ignore[arg-type]
-    if opset() >= 14:
-        return call("Reshape", x, _sizes(shape), result=result, allowzero=1)
-    # Here a zero stands for the operand's size on that axis, so an empty operand is given zeros everywhere first.
     shape = _sizes(shape)
-    is_empty = ops.reduce(ops.apply("equal", shape, 0), reduction="any", axes=(0,))
-    flat = call("Reshape", x, [-1])
-    staged = call("Expand", flat, ops.where(is_empty, ops.apply("minimum", abs(shape), 1) * 0 + 1, 1))
-    staged = call("Tile", staged, ops.where(is_empty, ops.apply("minimum", abs(shape), 1), 1))
+    if sizes is not None and 0 in sizes:  # TensorFlow finds the size for -1 by leaving out the zeros of both shapes
+        old, new = (ops.reduce(ops.apply("maximum", v, 1), reduction="prod", axes=(0,)) for v in (ops.shape(x), shape))
+        return ops.zeros(ops.where(shape < 0, old / new, shape), x.dtype)
+    if opset() >= 14:
+        return call("Reshape", x, shape, result=result, allowzero=1)
+    # Here a zero stands for the operand's size on that axis, so the operand is first given zeros in the same places.
+    staged = call("Tile", call("Expand", call("Reshape", x, [-1]), shape * 0 + 1), ops.apply("minimum", abs(shape), 1))
     return call("Reshape", staged, shape, result=result)
 
 
@@ -83,8 +81,8 @@ def window(x: Value, starts: Value, sizes: Value, *, result: Type) -> Value:
     starts, sizes, whole = _sizes(starts), _sizes(sizes), ops.shape(x)
     takes_rest = ops.apply("equal", sizes, -1)
     reach = ops.where(takes_rest, starts, starts + sizes)
-    limits = reach.const is not None and all(end <= (size or 0) for end, size in zip(reach.ints(), x.dims, strict=True))
-    if not limits:
+    fits = reach.const is not None and all(end <= (size or 0) for end, size in zip(reach.ints(), x.dims, strict=True))
+    if not fits:
         ops.require((starts >= 0) & (sizes >= -1) & (reach <= whole), "the block must lie inside the tensor")
     return call("Slice", x, starts, ops.where(takes_rest, END, reach), list(range(x.rank)), result=result)
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from tfthaw.exporter.converters.windows import Window, call_on_image, spatial_sizes
 from tfthaw.exporter.kernel_types import can_run
+from tfthaw.exporter.nodes import producer
 from tfthaw.exporter.registry import converts
 from tfthaw.graph import ops
 from tfthaw.graph.ir import Value
@@ -30,11 +31,25 @@ def _counts(x: Value, window: Window) -> Value:
     return _sum(window.taps(ops.fill([1, *spatial_sizes(x, window), 1], 1, x.dtype)))
 
 
+def _is_activation(x: Value) -> bool:
+    """Whether it comes from a layer, by arithmetic with finite constants, so that only an overflow makes it -inf."""
+    while not producer(x, "Conv", "MaxPool", "AveragePool", "LRN", "matmul", "relu", "sigmoid", "tanh"):
+        node = producer(x, "add", "sub", "mul", "maximum", "minimum", "elu", "select", "concat", "pad", "transpose")
+        floats = [value for value in (node.inputs if node else ()) if value.dtype == x.dtype]
+        computed = [value for value in floats if value.const is None]
+        if not computed or not all(np.isfinite(value.const).all() for value in floats if value.const is not None):
+            return False
+        x = computed[0]
+    return True
+
+
 @converts()
 def pool(x: Value, *, reduction: str, result: Type, **geometry: Any) -> Value:
     window, op_type = _window(**geometry), "MaxPool" if reduction == "max" else "AveragePool"
     padding = window.attributes(x)
     if padding is not None and can_run(op_type, x.dtype) and 0 not in (result.shape or ()):
+        if reduction == "max" and dtypes.is_float(x.dtype) and not _is_activation(x):
+            x = ops.apply("maximum", x, dtypes.finite_range(x.dtype)[0])  # TensorFlow never gives -inf
         return call_on_image(op_type, x, result=result, kernel_shape=window.sizes, strides=window.strides, **padding)
     if reduction == "max":
         lowest = dtypes.finite_range(x.dtype)[0]

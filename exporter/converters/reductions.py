@@ -1,6 +1,7 @@
 """Reductions, scans and orderings."""
 
 import math
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -42,15 +43,6 @@ def _extreme(x: Value, reduction: str, axes: tuple[int, ...], keep_dims: bool) -
     return ops.where(ops.apply("is_nan", native_reduce(x, "L1", axes, keep_dims)), math.nan, extreme)
 
 
-def _by_scan(x: Value, reduction: str, axes: tuple[int, ...], keep_dims: bool) -> Value:
-    """onnxruntime's integer sums and products saturate or round, where its running ones wrap as TensorFlow's do."""
-    for axis in axes:
-        paddings = [[int(each == axis), 0] for each in range(x.rank)]
-        padded = ops.pad(x, paddings, ops.constant(identity(reduction, x.dtype), x.dtype))
-        x = ops.scan(padded, reduction=reduction, axis=axis)[(*[slice(None)] * axis, slice(-1, None))]
-    return x if keep_dims else ops.squeeze(x, axes=axes)
-
-
 @converts()
 def reduce(x: Value, *, reduction: str, axes: tuple[int, ...], keep_dims: bool) -> Value:
     if x.dtype == dtypes.BOOL:
@@ -90,33 +82,27 @@ def _log_add_exp(a: Value, b: Value) -> Value:
 @converts()
 def scan(x: Value, *, reduction: str, axis: int, exclusive: bool, reverse: bool, result: Type) -> Value:
     axis %= x.rank
-    if reduction == "sum":
+    if reduction == "sum" and not dtypes.is_half(x.dtype):
         return call("CumSum", x, axis, result=result, exclusive=int(exclusive), reverse=int(reverse))
-    if dtypes.is_half(x.dtype):
-        wide = ops.cast(x, dtype=dtypes.FLOAT32)
-        return ops.cast(
-            ops.scan(wide, reduction=reduction, axis=axis, exclusive=exclusive, reverse=reverse), dtype=x.dtype
-        )
-    size, start = ops.as_index(ops.dim(x, axis)), ops.constant(identity(reduction, x.dtype), x.dtype)
+    # One element after another, since the order and the rounding of each step show in the result.
+    combine = {"sum": operator.add, "prod": operator.mul, "logsumexp": _log_add_exp}[reduction]
+    lines = ops.transpose(x, order=ops.move_axis(x.rank, axis, 0))[:: -1 if reverse else 1]
 
-    def shifted(lines: Value, distance: Value) -> Value:
-        sides = np.zeros((x.rank, 2), np.int64)
-        sides[axis, int(reverse)] = 1
-        kept = slice(distance, None) if reverse else slice(0, size)
-        return ops.ensure_shape(ops.pad(lines, distance * sides, start)[(*[slice(None)] * axis, kept)], shape=x.shape)
+    def step(k: Value, total: Value, totals: Value) -> list[Value]:
+        following = combine(total, ops.gather(lines, k))
+        return [k + 1, following, ops.scatter(totals, k, total if exclusive else following, combiner="replace")]
 
-    def double(lines: Value, distance: Value) -> list[Value]:
-        earlier = shifted(lines, distance)
-        return [lines * earlier if reduction == "prod" else _log_add_exp(lines, earlier), distance * 2]
-
-    one = ops.as_index(1)
-    return ops.loop(lambda _, distance: distance < size, double, [shifted(x, one) if exclusive else x, one])[0]
+    start = ops.fill(ops.sizes(lines)[1:], identity(reduction, x.dtype), x.dtype)
+    totals = ops.loop(lambda k, *_: k < ops.dim(lines, 0), step, [ops.as_index(0), start, lines])[2]
+    return ops.transpose(totals[:: -1 if reverse else 1], order=ops.move_axis(x.rank, 0, axis))
 
 
 def native_top_k(x: Value, k: Value | int, *, largest: bool) -> Sequence[Value]:
     """Along the last axis. Equal elements stay in order."""
     count = ops.vector([k])
     dims = (*x.dims[:-1], None if count.const is None else count.item())
+    if dims[-1] == 0:  # which onnx's checker does not allow
+        return x[..., :0], ops.zeros([*ops.sizes(x)[:-1], 0], dtypes.INT64)
     results = [TensorType(x.dtype, dims), TensorType(dtypes.INT64, dims)]
     return call_multiple("TopK", [x, count], results, largest=int(largest))
 

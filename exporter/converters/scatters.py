@@ -11,9 +11,11 @@ from tfthaw.errors import UnsupportedError
 from tfthaw.exporter.converters.gathers import native_unique, row_numbers, take, tuples_in_range
 from tfthaw.exporter.converters.indices import are_distinct, guarded
 from tfthaw.exporter.converters.reductions import native_reduce, native_top_k
-from tfthaw.exporter.nodes import call, opset
+from tfthaw.exporter.converters.row_sums import add_in_layers, along_rows, reduce_elements, suits_layers
+from tfthaw.exporter.nodes import call, opset, producer
 from tfthaw.exporter.registry import converts
 from tfthaw.graph import ops
+from tfthaw.graph.computation import Computation
 from tfthaw.graph.ir import NotStaticError, Value
 from tfthaw.graph.ops.indexed import Combiner
 from tfthaw.kernels import dtypes
@@ -27,6 +29,8 @@ _REDUCTIONS |= {name: (name[:3], 18) for name in ("min", "max", "minimum", "maxi
 
 
 def _combine(combiner: Combiner) -> Combine:
+    if isinstance(combiner, Computation):
+        return lambda stored, update: ops.broadcast(combiner.build(stored, update)[0], ops.shape(update))
     if not isinstance(combiner, str):
         raise UnsupportedError("the combiner of this scatter is a Python function")
     if combiner == "replace":
@@ -62,21 +66,10 @@ def _scatter_in_rounds(rows: Value, ids: Value, updates: Value, combine: Combine
     return _store(rows, ops.as_index(distinct)[:, None], values)
 
 
-def _along_rows(vector: Value, like: Value) -> Value:
-    return ops.unsqueeze(vector, axes=tuple(range(1, like.rank)))
-
-
-def _reduce_elements(rows: Value, ids: Value, updates: Value, reduction: str) -> Value:
-    spread = _along_rows(ids, updates)
-    if any(size != 1 for size in updates.dims[1:]):
-        spread = ops.broadcast(spread, ops.shape(updates))
-    return call("ScatterElements", rows, spread, updates, result=rows.type, reduction=reduction)
-
-
 def _replace_rows(rows: Value, ids: Value, updates: Value) -> Value:
     """Each row is taken from its last update, if it has any."""
     count = ops.dim(rows, 0)
-    sources = _reduce_elements(ops.iota(count), ids, ops.iota(ops.dim(ids, 0)) + count, "max")
+    sources = reduce_elements(ops.iota(count), ids, ops.iota(ops.dim(ids, 0)) + count, "max")
     return take(ops.concat(rows, updates, axis=0), sources)
 
 
@@ -84,10 +77,10 @@ def _extreme_rows(rows: Value, ids: Value, updates: Value, combiner: str) -> Val
     """onnxruntime's min and max treat NaN in their own way, so they never see one."""
     reduction = combiner[:3]
     incoming = ops.apply("is_nan", updates)
-    result = _reduce_elements(rows, ids, ops.where(incoming, identity(reduction, rows.dtype), updates), reduction)
+    result = reduce_elements(rows, ids, ops.where(incoming, identity(reduction, rows.dtype), updates), reduction)
     spoilt = ops.apply("is_nan", rows)
     if combiner != reduction:
-        spoilt = ops.cast(_reduce_elements(spoilt, ids, incoming, "max"), dtype=dtypes.BOOL)
+        spoilt = ops.cast(reduce_elements(spoilt, ids, incoming, "max"), dtype=dtypes.BOOL)
     return ops.where(spoilt, math.nan, result)
 
 
@@ -106,7 +99,16 @@ def _scatter_rows(rows: Value, ids: Value, updates: Value, combiner: Combiner) -
         return _scatter_in_rounds(rows, ids, updates, _combine(combiner))
     if dtypes.is_float(dtype) and reduction in ("min", "max"):
         return _extreme_rows(rows, ids, updates, str(combiner))
-    return _reduce_elements(rows, ids, updates, reduction)
+    if reduction == "add" and suits_layers(updates):
+        return add_in_layers(rows, ids, updates)
+    return reduce_elements(rows, ids, updates, reduction)
+
+
+def _with_spare_row(rows: Value) -> Value:
+    count, *others = ops.sizes(rows)
+    if (fill := producer(rows, "broadcast")) and fill.inputs[0].shape == ():
+        return ops.fill([count + 1, *others], fill.inputs[0])
+    return ops.concat(ops.zeros([1, *others], rows.dtype), rows, axis=0)
 
 
 def _row_ids(indices: Value, bounds: list[Value | int], vectors: bool, out_of_range: str) -> Value:
@@ -154,8 +156,7 @@ def scatter(
         if out_of_range == "error":
             rows = _scatter_rows(rows, ids, updates, combiner)
         else:  # dropped updates go to a spare row
-            spare = ops.zeros([1, *others], rows.dtype)
-            rows = _scatter_rows(ops.concat(spare, rows, axis=0), ids + 1, updates, combiner)[1:]
+            rows = _scatter_rows(_with_spare_row(rows), ids + 1, updates, combiner)[1:]
         result = rows if depth == 1 else ops.reshape(rows, ops.shape(target))
     return ops.transpose(result, order=tuple(sorted(range(len(order)), key=order.__getitem__)))
 
@@ -175,7 +176,7 @@ def segment_reduce(data: Value, ids: Value, count: Value | None = None, *, reduc
     totals = ops.scatter(ops.fill([count, *ops.sizes(data)[1:]], start, data.dtype), ids, data, combiner=combiner)
     if reduction in ("sum", "prod"):
         return totals
-    sizes = _along_rows(ops.scatter(ops.zeros([count], dtypes.INT64), ids, ops.as_index(1)), data)
+    sizes = along_rows(ops.scatter(ops.zeros([count], dtypes.INT64), ids, ops.as_index(1)), data)
     if reduction != "mean":
         return ops.where(sizes > 0, totals, 0)
     wide = dtypes.FLOAT32 if dtypes.is_half(data.dtype) else dtypes.INT64 if data.dtype.itemsize < 4 else data.dtype

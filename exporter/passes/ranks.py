@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from tfthaw.exporter.assembly import Block, Step, Wire
 from tfthaw.exporter.nodes import need_opset
-from tfthaw.graph.ir import Origin
+from tfthaw.graph.ir import NotStaticError, Origin
 from tfthaw.graph.types import Shape, Type
-from tfthaw.kernels.dtypes import DType
+from tfthaw.kernels.dtypes import DType, is_bfloat16
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +31,8 @@ def wrap_unranked(main: Block) -> Block:
         if wire.type.shape is None:
             outputs[position] = Wire(OptionalType(wire.type.dtype))
             last.append(Step("Optional", [wire], [outputs[position]], {}, Origin()))
+    if any(is_bfloat16(step.outputs[0].type.dtype) for step in first + last):
+        raise NotStaticError("a bfloat16 input or output must have a known rank")
     if first or last:
         need_opset(15, "an input or output of unknown rank")
     return Block(inputs, first + main.steps + last, outputs)

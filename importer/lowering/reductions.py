@@ -5,6 +5,7 @@ import numpy as np
 from tfthaw.errors import GraphError, ShapeError
 from tfthaw.graph import ops
 from tfthaw.graph.ir import Value
+from tfthaw.graph.matching import made_by, scalar
 from tfthaw.graph.types import merge_shapes
 from tfthaw.importer.lowering.math import conjugate, shared_shape
 from tfthaw.importer.registry import NodeContext, lowers
@@ -14,10 +15,25 @@ from tfthaw.kernels.dtypes import DType
 SCANS = {"Cumsum": "sum", "Cumprod": "prod", "CumulativeLogsumexp": "logsumexp"}
 
 
+def _are_all_axes(axes: Value, x: Value) -> bool:
+    """Whether they are range(rank(x)), which is how TensorFlow reduces all of a tensor of unknown rank."""
+    counting = made_by(axes, "range")
+    if counting is None or [scalar(each) for each in counting.inputs[::2]] != [0, 1]:
+        return False
+    source = counting.inputs[1]
+    for name in ("cast", "gather", "shape", "shape"):
+        if (node := made_by(source, name)) is None:
+            return False
+        source = node.inputs[0]
+    return source is x
+
+
 @lowers("Sum", "Mean", "Prod", "Min", "Max", "All", "Any")
 def reduction(x: Value, axes: Value, *, keep_dims: bool, node: NodeContext) -> Value:
     if axes.size == 0:
         return x
+    if x.shape is None and not keep_dims and _are_all_axes(axes, x):
+        return ops.reduce(ops.reshape(x, [-1]), reduction=node.op.lower(), axes=(0,))
     return ops.reduce(x, reduction=node.op.lower(), axes=axes.ints(), keep_dims=keep_dims)
 
 

@@ -1,20 +1,24 @@
-"""Exports a model and runs the file."""
+"""Runs exported files."""
+
+from collections import Counter
 
 import onnx
 
 from tfthaw.conformance.engines.onnx_runtime import OnnxEngine
 
 
-def engine_of(export):
-    return OnnxEngine(export.path, export.inputs, export.outputs, export.state)
+def runner(model, export):
+    """Like model.run, on the file in onnxruntime. It carries the state from call to call."""
+    engine = OnnxEngine(export.path, export.inputs, export.outputs, export.state)
+
+    def run(fetches, feeds):
+        arrays = model.request(fetches, list(feeds)).convert(feeds.values())
+        tensors = {str(model.graph.feed_name(name)): array for name, array in zip(feeds, arrays, strict=True)}
+        return engine.run([str(model.graph.fetch_name(name)) for name in fetches], tensors)
+
+    return run
 
 
-def run_export(export, model, fetches, feeds, engine=None):
-    """Takes the names that the model takes."""
-    arrays = model.request(fetches, list(feeds)).convert(feeds.values())
-    tensors = {str(model.graph.feed_name(name)): array for name, array in zip(feeds, arrays, strict=True)}
-    return (engine or engine_of(export)).run([str(model.graph.fetch_name(name)) for name in fetches], tensors)
-
-
-def op_types(export):
-    return [node.op_type for node in onnx.load(export.path, load_external_data=False).graph.node]
+def ops_in(path):
+    """Of the main graph."""
+    return Counter(node.op_type for node in onnx.load(path, load_external_data=False).graph.node)

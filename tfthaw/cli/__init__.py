@@ -1,19 +1,22 @@
 """The command line. Each command is a module here, and imports the library only when it runs."""
 
+import os
 import sys
 from typing import Annotated
 
 import typer
 
-from tfthaw.cli import batch, bench, compare, inspect, ops, run
+from tfthaw.cli import batch, bench, compare, convert, inspect, ops, run
 from tfthaw.errors import Error
 from tfthaw.text import printable
 
 BAD_INPUT = 2
+CLOSED_PIPE = 141  # as the shell reports a death by SIGPIPE
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(inspect.inspect)
 app.command()(run.run)
+app.command(context_settings=convert.SETTINGS)(convert.convert)
 app.command()(compare.compare)
 app.command()(bench.bench)
 app.command()(batch.batch)
@@ -35,9 +38,22 @@ def _options(
     """Load, run, convert and check TensorFlow models without TensorFlow."""
 
 
-def main() -> None:
+def _run_command() -> None:
     try:
         app(prog_name="tfthaw")
-    except Error as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+    except SystemExit as ending:
+        if isinstance(ending.__context__, BrokenPipeError):  # Typer gives it status 1, which means that results differ
+            raise ending.__context__ from None
+        sys.stdout.flush()
+        raise
+
+
+def main() -> None:
+    try:
+        _run_command()
+    except (Error, MemoryError) as error:
+        reason = str(error) if isinstance(error, Error) else "there is not enough memory"
+        print(f"error: {printable(reason)}", file=sys.stderr)
         sys.exit(BAD_INPUT)
+    except BrokenPipeError:
+        os._exit(CLOSED_PIPE)  # Python's own exit would flush again, and complain

@@ -1,0 +1,52 @@
+"""Finds the counters of a loop, and the tensors of which it fills one row in each iteration."""
+
+from tfthaw.exporter.nodes import producer
+from tfthaw.graph import ops
+from tfthaw.graph.ir import Node, Value
+
+
+def _is_number(value: Value, number: int) -> bool:
+    return value.const is not None and value.shape == () and value.dtype.kind == "i" and value.item() == number
+
+
+def counters(loop: Node) -> list[int]:
+    """The positions of the state that is the number of the iteration."""
+    body, found = loop.regions[1], []
+    for position, (initial, before, after) in enumerate(zip(loop.inputs, body.inputs, body.outputs, strict=True)):
+        step = producer(after, "add")
+        if step and _is_number(initial, 0) and before in step.inputs and any(_is_number(x, 1) for x in step.inputs):
+            found.append(position)
+    return found
+
+
+def uncast(index: Value) -> Value:
+    while (cast := producer(index, "cast")) and index.dtype.kind == "i" and index.dtype.itemsize >= 4:
+        index = cast.inputs[0]
+    return index
+
+
+def is_counter(loop: Node, index: Value) -> bool:
+    return any(uncast(index) is loop.regions[1].inputs[position] for position in counters(loop))
+
+
+def row_write(loop: Node, position: int) -> tuple[Value, Value] | None:
+    """The index and the row, if all that the body does with this state is to replace one row of it."""
+    body = loop.regions[1]
+    write = producer(body.outputs[position], "scatter")
+    if write is None or write.inputs[0] is not body.inputs[position]:
+        return None
+    rows, index, row = write.inputs
+    is_plain = write.attrs == {"combiner": "replace", "axis": 0, "vectors": False, "out_of_range": "error"}
+    if not is_plain or index.shape != () or rows.shape is None or row.shape is None or row.rank != rows.rank - 1:
+        return None
+    uses = body.use_counts()
+    is_private = uses[rows] == uses[body.outputs[position]] == 1
+    return (index, row) if is_private and loop.regions[0].inputs[position] not in loop.regions[0].use_counts() else None
+
+
+def with_first_rows(tensor: Value, rows: Value) -> Value:
+    if rows.dims[0] is not None and rows.dims[0] == tensor.dims[0]:
+        return rows
+    count = ops.as_index(ops.dim(rows, 0))
+    ops.require(count <= ops.dim(tensor, 0), "the loop writes more rows than there are")
+    return ops.ensure_shape(ops.concat(rows, tensor[count:], axis=0), shape=tensor.shape)

@@ -1,0 +1,116 @@
+"""Recognises the step of an LSTM or a GRU by its formula, whatever the order and the packing of its weights."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfthaw.exporter.nodes import producer
+from tfthaw.exporter.passes.linear_forms import Linear, linear_form, through_first_operand
+from tfthaw.graph.ir import Value
+from tfthaw.graph.matching import scalar
+from tfthaw.kernels.dtypes import Array
+
+
+class Cell(NamedTuple):
+    op_type: str
+    x: Value  # the step's input
+    state: list[tuple[Value, Value]]  # before and after the step, the output first
+    weights: list[Array]  # ONNX's W, R and B
+    attributes: dict[str, Any]
+
+
+def plain(value: Value) -> Value:
+    while node := producer(value, "ensure_shape"):
+        value = node.inputs[0]
+    return value
+
+
+def _operands(value: Value, function: str) -> Iterator[tuple[Value, Value]]:
+    """In both orders."""
+    if node := producer(plain(value), function):
+        first, second = map(plain, node.inputs)
+        yield from ((first, second), (second, first))
+
+
+def _gate(value: Value, function: str = "sigmoid") -> Linear | None:
+    """What the function is applied to. Several gates may go through it together, and be cut apart afterwards."""
+    cut = producer(value, "slice", "split")
+    node = producer(cut.inputs[0] if cut else value, function)
+    form = linear_form(node.inputs[0]) if node else None
+    return through_first_operand(cut, value, form) if cut and form else form
+
+
+def _gated(value: Value) -> Iterator[tuple[Linear, Value]]:
+    """The gate and the other factor, if the value is the product of a sigmoid and something."""
+    for gate, other in _operands(value, "mul"):
+        if form := _gate(gate):
+            yield form, other
+
+
+def _cell(op_type: str, gates: Sequence[Linear], state: list[tuple[Value, Value]], **attributes: Any) -> Cell | None:
+    """`gates` are in ONNX's order, and must be made of the earlier output and of one input."""
+    output = state[0][0]
+    inputs = {source for gate in gates for source in gate.terms} - {output}
+    size = len(gates[0].bias)
+    if len(inputs) != 1 or any(len(gate.bias) != size for gate in gates):
+        return None
+    (x,) = inputs
+    if any(before.shape is None or before.dims[1:] != (size,) for before, _ in state):
+        return None
+
+    def stacked(source: Value) -> Array:
+        absent = np.zeros((source.dims[1] or 0, size), x.dtype)
+        return np.concatenate([(gate.weights(source) if source in gate.terms else absent).T for gate in gates])[None]
+
+    biases = np.concatenate([*(gate.bias for gate in gates), np.zeros(size * len(gates), x.dtype)])[None]
+    return Cell(op_type, x, state, [stacked(x), stacked(output), biases], {"hidden_size": size, **attributes})
+
+
+def match_lstm(before: Value, after: Value, updates: dict[Value, Value]) -> Cell | None:
+    """h = sigmoid(o) * tanh(c), where c = sigmoid(f) * c + sigmoid(i) * tanh(g). `updates` has the loop's state."""
+    for output_gate, squashed in _gated(after):
+        tanh = producer(squashed, "tanh")
+        memory = plain(tanh.inputs[0]) if tanh else after
+        for kept, added in _operands(memory, "add"):
+            for forget_gate, earlier in _gated(kept):
+                for input_gate, candidate in _gated(added):
+                    if updates.get(earlier) is memory and (content := _gate(candidate, "tanh")):
+                        gates = input_gate, output_gate, forget_gate, content
+                        return _cell("LSTM", gates, [(before, after), (earlier, memory)])
+    return None
+
+
+def _is_complement(value: Value, gate: Value) -> bool:
+    node = producer(value, "sub")
+    return node is not None and plain(node.inputs[1]) is gate and scalar(node.inputs[0]) == 1
+
+
+def match_gru(before: Value, after: Value, updates: dict[Value, Value]) -> Cell | None:
+    """h = z * h + (1 - z) * tanh(g), where z is a sigmoid, and g has h through a reset gate."""
+    for kept, added in _operands(after, "add"):
+        for gate, earlier in _operands(kept, "mul"):
+            for share, candidate in _operands(added, "mul"):
+                if earlier is before and _is_complement(share, gate):
+                    update_gate, content = _gate(gate), _gate(candidate, "tanh")
+                    return update_gate and content and _reset_cell(update_gate, content, before, after)
+    return None
+
+
+def _reset_cell(update_gate: Linear, content: Linear, before: Value, after: Value) -> Cell | None:
+    """The reset gate scales the earlier output either before its product with the weights, or after."""
+    if before in content.terms:
+        return None
+    for source, weights in content.terms.items():
+        for reset_gate, scaled in _gated(source):
+            rest = {other: each for other, each in content.terms.items() if other is not source}
+            if scaled is before:
+                gates = update_gate, reset_gate, Linear(rest | {before: weights}, content.bias)
+                return _cell("GRU", gates, [(before, after)])
+            recurrent = linear_form(scaled)
+            if weights is None and recurrent and set(recurrent.terms) == {before}:
+                gates = update_gate, reset_gate, Linear(rest | recurrent.terms, content.bias)
+                if cell := _cell("GRU", gates, [(before, after)], linear_before_reset=1):
+                    cell.weights[2][0, -len(recurrent.bias) :] = recurrent.bias
+                return cell
+    return None

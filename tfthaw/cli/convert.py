@@ -1,0 +1,198 @@
+"""tfthaw convert, which takes tf2onnx's flags too."""
+
+import re
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tfthaw.cli import options
+from tfthaw.errors import InputError, nearest
+
+if TYPE_CHECKING:
+    from tfthaw.executor.model import Model
+    from tfthaw.exporter import Export
+
+# Unknown flags come to `convert`, which says what to do instead of those that tf2onnx has.
+SETTINGS = {"ignore_unknown_options": True}
+_CUT = "Cut the graph round such ops with --inputs and --outputs."
+INSTEAD = {
+    "--keras": "export the model as a SavedModel, with model.export(FOLDER), and convert that.",
+    "--tflite": "convert the SavedModel or GraphDef that the file was made from.",
+    "--tfjs": "convert the SavedModel or GraphDef that the files were made from.",
+    "--dequantize": "it is for TFLite files. Convert the SavedModel or GraphDef that the file was made from.",
+    "--concrete_function": "save the function as a signature, and choose it with --signature_def.",
+    "--use-graph-names": "name the tensors with --inputs and --outputs, and they keep those names.",
+    "--custom-ops": f"only standard ONNX ops are written. {_CUT}",
+    "--extra_opset": f"only standard ONNX domains are written. {_CUT}",
+    "--load_op_libraries": f"TensorFlow is not used, so its op libraries cannot be loaded. {_CUT}",
+    "--target": "leave it out. The file has only standard ops, for any runtime.",
+    "--continue_on_error": f"a model is written only if it is right. {_CUT}",
+    "--output_frozen_graph": "leave it out. No frozen graph is made on the way.",
+    "--debug": "use --verbose, or `tfthaw compare MODEL --engine onnx` to find a node that differs.",
+}
+_SHAPED_NAME = re.compile(r"\s*([^\[\],]+?)\s*(?:\[([^\[\]]*)\])?\s*(?:,|$)")
+_DIFFERENCE = 1
+
+
+def _option(*flags: str, metavar: str = "A,B", help: str) -> Any:
+    return typer.Option(*flags, metavar=metavar, help=help, show_default=False)
+
+
+def convert(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="MODEL", help="A GraphDef, SavedModel, MetaGraph or checkpoint.", show_default=False),
+    ] = None,
+    source: Annotated[
+        list[str] | None,
+        _option("--graphdef", "--input", "--saved-model", "--checkpoint", metavar="MODEL", help="The same as MODEL."),
+    ] = None,
+    output: Annotated[
+        Path | None, _option("--output", "-o", metavar="OUT.onnx", help="By default, MODEL's name with .onnx.")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None, _option("--inputs", help="Tensors to feed, each with a shape if you like: x:0[-1,224,224,3].")
+    ] = None,
+    outputs: options.Outputs = None,
+    opset: Annotated[int, typer.Option(help="The version of ONNX's ops, from 13.")] = 18,
+    signature: Annotated[
+        str | None, _option("--signature", "--signature_def", metavar="NAME", help="The SavedModel signature to use.")
+    ] = None,
+    tags: Annotated[str | None, _option("--tags", "--tag", help="The tags of the SavedModel's graph.")] = None,
+    init: options.Init = None,
+    inputs_as_nchw: Annotated[str | None, _option(help="Inputs to take as NCHW instead of NHWC.")] = None,
+    outputs_as_nchw: Annotated[str | None, _option(help="Outputs to give as NCHW instead of NHWC.")] = None,
+    rename_inputs: Annotated[str | None, _option(help="The ONNX names of the inputs, in order.")] = None,
+    rename_outputs: Annotated[str | None, _option(help="The ONNX names of the outputs, in order.")] = None,
+    use_default: Annotated[str | None, _option("--use_default", help="Placeholders that keep their default.")] = None,
+    ignore_default: Annotated[
+        str | None, _option("--ignore_default", help="Placeholders that become inputs though they have a default.")
+    ] = None,
+    large_model: Annotated[
+        bool, typer.Option("--large_model", "--external-data", help="Put the weights in OUT.onnx.data even below 2 GB.")
+    ] = False,
+    feeds: options.FeedFiles = None,
+    check: Annotated[bool, typer.Option(help="Run the file in onnxruntime, and compare it with the model.")] = True,
+    verbose: Annotated[int, typer.Option("--verbose", "-v", count=True, help="Also list the file's ops.")] = 0,
+) -> None:
+    """Convert a model to ONNX, and check the result. A model that would be wrong is not written."""
+    path = _model_path([*(arguments or ()), *(source or ())])
+    shapes = _shaped_names(",".join(inputs or ()))
+
+    from tfthaw.exporter import export
+    from tfthaw.importer.summary import initialisers
+
+    model = options.open_model(path, tags, init, signature=signature)
+    ran = options.names(init) or initialisers(model.graph)
+    for op in ran if not init else ():
+        model.run([f"^{op}"])
+        _say(f"ran the initialiser {op} first")
+    fed = _with_defaults(model, list(shapes), options.names(use_default), options.names(ignore_default))
+    given = options.read_feeds(model, None, feeds)
+    fixed = _ranks_of(model, given) | {
+        name: shape for name, shape in shapes.items() if shape is not None and name in fed
+    }
+    written = export(
+        model,
+        output or Path(f"{path.resolve().stem}.onnx"),
+        fed,
+        options.names(outputs),
+        opset,
+        shapes=fixed,
+        rename_inputs=options.names(rename_inputs),
+        rename_outputs=options.names(rename_outputs),
+        inputs_as_nchw=options.names(inputs_as_nchw),
+        outputs_as_nchw=options.names(outputs_as_nchw),
+        external_data=large_model,
+        check=(lambda draft: _check(model, draft, given, ran)) if check else None,
+    )
+    _describe(written, opset, verbose)
+
+
+def _say(text: str) -> None:
+    from tfthaw.text import printable
+
+    print(printable(text), file=sys.stderr)
+
+
+def _model_path(words: list[str]) -> Path:
+    for word in words:
+        flag = word.partition("=")[0]
+        if flag in INSTEAD:
+            raise InputError(f"tfthaw has no {flag}: {INSTEAD[flag]}")
+        if flag.startswith("-"):
+            import inspect
+
+            known = [f"--{name.replace('_', '-')}" for name in inspect.signature(convert).parameters]
+            raise InputError(f"there is no option {flag}{nearest(flag, known)}")
+    if len(words) != 1:
+        raise InputError(f"name one model to convert, not {' and '.join(words) or 'none'}")
+    return Path(words[0])
+
+
+def _shaped_names(text: str) -> dict[str, list[int] | None]:
+    """From "x:0[1,-1,3],y:0"."""
+    shapes: dict[str, list[int] | None] = {}
+    position = 0
+    while position < len(text):
+        match = _SHAPED_NAME.match(text, position)
+        sizes = None if match is None or match[2] is None else options.names(match[2])
+        if match is None or not all(re.fullmatch(r"-1|\d+", size) for size in sizes or ()):
+            raise InputError(f"--inputs takes names such as x:0 or x:0[-1,224,224,3], not {text[position:]!r}")
+        shapes[match[1]], position = None if sizes is None else list(map(int, sizes)), match.end()
+    return shapes
+
+
+def _with_defaults(model: "Model", inputs: list[str], used: list[str], ignored: list[str]) -> list[str]:
+    """A placeholder with a default is an input only if it is named."""
+    resolve = model.graph.feed_name
+    for name in used + ignored:
+        if (op := model.graph.nodes[resolve(name).node].op) != "PlaceholderWithDefault":
+            raise InputError(f"{name} has no default: it is a {op}, not a PlaceholderWithDefault")
+    inputs = [name for name in inputs if resolve(name) not in map(resolve, used)]
+    return inputs + [str(resolve(name)) for name in ignored if resolve(name) not in map(resolve, inputs)]
+
+
+def _ranks_of(model: "Model", feeds: dict[str, Any]) -> dict[str, list[int]]:
+    """An input that declares no rank takes that of its example."""
+    from tfthaw.importer.endpoints import feed_type
+
+    declared = {name: feed_type(model.graph.source.graph, model.graph.feed_name(name)) for name in feeds}
+    return {name: [-1] * feeds[name].ndim for name, type in declared.items() if type.shape is None}
+
+
+def _check(model: "Model", draft: "Export", feeds: dict[str, Any], init: list[str]) -> None:
+    from tfthaw.conformance.export_check import can_check, check_export
+    from tfthaw.text import printable
+
+    if not can_check():
+        _say("the file passed onnx's checker, but was not run: for that, install tfthaw[verify]")
+        return
+    try:
+        report = check_export(model, draft, feeds, init)
+    except InputError as error:
+        if feeds:
+            raise
+        _say(f"the file passed onnx's checker, but was not run: {error}\nGive inputs for it with --feeds FILE.npz.")
+        return
+    print(printable(str(report)))
+    if report.verdict == "differs":
+        _say("error: the ONNX model gives other results, so nothing was written")
+        raise typer.Exit(_DIFFERENCE)
+
+
+def _describe(export: "Export", opset: int, verbose: int) -> None:
+    from tfthaw.cli.output import print_table
+    from tfthaw.graph.types import describe_shape
+
+    print_table(
+        "inputs", ([name, describe_shape(export.shapes[tensor]), tensor] for tensor, name in export.inputs.items())
+    )
+    print_table("outputs", ([name, tensor] for tensor, name in export.outputs.items()))
+    print_table("state", ([each.input or "(no input)", "->", each.output] for each in export.state))
+    print_table("ops", export.ops.most_common() if verbose else ())
+    for tensor in (tensor for tensor, shape in export.shapes.items() if shape is None):
+        _say(f"{tensor} takes any rank, which few runtimes allow: give it a shape, as in --inputs '{tensor}[-1,3]'")
+    _say(f"wrote {export.path} (opset {opset})")
