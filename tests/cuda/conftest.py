@@ -41,8 +41,10 @@ def check_all(cupy):
     """Calls a check with each of many cases, and names those that fail."""
 
     def run(check, cases):
-        if cupy is simulator:
+        while cupy is simulator:
             cases = {name: case for name, case in cases.items() if not simulator.rehearse(check, case)}
+            if not simulator.build():
+                break
         failures = {}
         for name, case in cases.items():
             try:

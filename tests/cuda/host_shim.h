@@ -7,6 +7,8 @@
 #define __global__
 #define __forceinline__ inline
 #define __builtin_assume(condition)
+#define __cvta_generic_to_global
+#define __cvta_global_to_generic
 
 static struct { unsigned x; } blockIdx, blockDim, gridDim, threadIdx;
 

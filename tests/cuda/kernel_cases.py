@@ -74,19 +74,20 @@ def check_function(dtype, function):
             table = elementwise.UNARY | elementwise.BINARY | elementwise.COMPARE
             want = table[function](*map(elementwise.widen, operands))
             want = want if want.dtype == bool else want.astype(dtype)
-    _check_map(operands, Step(function, tuple(range(arity)), want.dtype), want)
+    assert_close(download(_map(operands, Step(function, tuple(range(arity)), want.dtype), want.shape)), want)
 
 
 def check_casts(source):
     values = np.array([0, 1, 2.75, 100]).astype(source)
-    for dtype in REAL_DTYPES:
-        _check_map([values], Step("cast", (0,), dtype), values.astype(dtype))
+    results = [_map([values], Step("cast", (0,), dtype), values.shape) for dtype in REAL_DTYPES]
+    for result in results:
+        assert_close(download(result), values.astype(result.dtype))
 
 
-def _check_map(operands, step, want):
-    arrays = [*map(upload, operands), empty(want.shape, want.dtype)]
+def _map(operands, step, shape):
+    arrays = [*map(upload, operands), empty(shape, step.dtype)]
     map_elements(chain_source([x.dtype for x in operands], [step]), arrays, [View.whole(x.shape) for x in arrays])
-    assert_close(download(arrays[-1]), want)
+    return arrays[-1]
 
 
 def check_kernel(kernel, reference, operands, dtype=None, **attrs):

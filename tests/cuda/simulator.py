@@ -62,8 +62,11 @@ def rehearse(function, *arguments, at_once=False):
         _state.may_rehearse, _state.downloads_left = False, None
 
 
-def _build():
+def build():
+    """Build the kernels that have been asked for since the last time, and say whether there were any."""
     names = [name for name in entries if name not in _built]
+    if not names:
+        return False
     source = [(Path(__file__).parent / "host_shim.h").read_text(), templates()]
     for name in names:
         words = ", ".join(f"w[{k}]" for k in range(_count_parameters(name)))
@@ -74,6 +77,7 @@ def _build():
         assert not done.returncode, done.stderr[:3000]
         library = ctypes.CDLL(command[-1])
     _built.update({name: (library.run_grid, library[f"thread_{name}"], _count_parameters(name)) for name in names})
+    return True
 
 
 def _count_parameters(name):
@@ -180,7 +184,8 @@ def from_dlpack(value):
 def matmul(a, b, out):
     _outside_capture("products")
     assert a.dtype == b.dtype == out.dtype and out.dtype in (np.float32, np.float64) and out.flags.c_contiguous
-    product = a.held @ b.held
+    with np.errstate(all="ignore"):
+        product = a.held @ b.held
     assert product.shape == out.shape
     out.held[...] = product
 
@@ -213,7 +218,7 @@ def _launch(name, grid, block, arguments):
 def _run(name, grid, arguments):
     with _one_at_a_time:
         if name not in _built:
-            _build()
+            build()
         run_grid, thread, parameters = _built[name]
         assert len(arguments) == parameters
         run_grid(thread, (ctypes.c_int64 * parameters)(*arguments), grid[0], next(_keys) % 512)

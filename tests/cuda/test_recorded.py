@@ -21,10 +21,11 @@ def check_on_device(recording):
 
 def cases_of(family):
     """TensorFlow rounds a half-precision scatter at every step and the GPU once, so their bits may differ."""
-    cases = {recording.name: recording for recording in recordings.read(family)}
-    for name, case in cases.items():
-        if family == "scatter" and case.results and any(dtypes.is_half(feed.dtype) for feed in case.feeds.values()):
-            cases[name] = replace(case, rtol=None, atol=None)
+    cases = {}
+    for case in recordings.read(family):
+        halves = [feed.size for feed in case.feeds.values() if family == "scatter" and dtypes.is_half(feed.dtype)]
+        if max(halves, default=0) <= 2048:  # beyond which TensorFlow's sum of ones stops growing: see test_functions.py
+            cases[case.name] = replace(case, rtol=None, atol=None) if halves else case
     return cases
 
 

@@ -33,7 +33,7 @@ struct BFloat { u16 bits; };
 template <class Real> struct Complex { Real real, imag; };
 
 // Elements that are loaded and stored by one instruction.
-template <class T, int LANES> struct alignas(sizeof(T) * LANES > 16 ? 16 : LANES == 1 ? alignof(T) : sizeof(T) * LANES) Pack {
+template <class T, int LANES> struct alignas(LANES == 1 ? alignof(T) : 16) Pack {
     T lanes[LANES];
 };
 
@@ -42,10 +42,9 @@ template <class A> constexpr bool is_same<A, A> = true;
 template <class T> constexpr bool is_real = is_same<T, float> || is_same<T, double>;
 template <class T> constexpr bool is_complex = is_same<T, Complex<float>> || is_same<T, Complex<double>>;
 
+// The conversion changes no bit, but tells the compiler that the address is in global memory.
 template <class T> DEVICE T& at(i64 address) {
-    T* pointer = (T*)address;
-    __builtin_assume(__isGlobal(pointer));
-    return *pointer;
+    return *(T*)__cvta_global_to_generic(address);
 }
 
 template <class T> struct Array {
