@@ -135,5 +135,6 @@ def test_recording_is_current(family):
     for name, (fingerprint, gradients) in record_family(family).items():
         assert objectives.read()[name][0] == fingerprint, "run python -m fixtures.record_gradients"
         for now, then in zip(gradients, objectives.read()[name][1], strict=True):
-            if now is not None:
+            # TensorFlow may leave the gradient of an empty result unset.
+            if now is not None and all(each.size for each in CASES[name].results[0]):
                 assert_close(now, then, {})

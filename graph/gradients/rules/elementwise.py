@@ -64,7 +64,6 @@ SLOPES: dict[str, Callable[[Value, Value], Value]] = {
     "log": lambda x, y: 1 / x,
     "log1p": lambda x, y: 1 / (1 + x),
     "ndtri": lambda x, y: apply("exp", _square(y) / 2) * math.sqrt(2 * math.pi),
-    "relu": lambda x, y: ops.cast(y > 0, dtype=y.dtype),
     "sigmoid": lambda x, y: y * (1 - y),
     "sin": lambda x, y: apply("cos", x),
     "sinh": lambda x, y: apply("cosh", x),
@@ -100,6 +99,12 @@ RULES.update({f"unary.{name}": partial(_scaled_near_pole, slope) for name, slope
 @rule("unary.neg")
 def neg(g: Value, y: Value, x: Value) -> Contributions:
     return [-g]
+
+
+@rule("unary.relu")
+def relu(g: Value, y: Value, x: Value) -> Contributions:
+    """A selection, since a product would make NaN of the infinite gradient in sqrt(relu(x))."""
+    return [where(y > 0, g, 0)]
 
 
 @rule("unary.abs")
