@@ -22,6 +22,7 @@ CORE_OPS: dict[str, CoreOp] = {}
 # Folding may make a constant of this many elements, or of as many as its operands have. Larger fills and
 # broadcasts stay nodes, which the executor need never materialise.
 FOLDED_SIZE = 4096
+FOLDED_SHARE = 128  # bytes of memory for each element of a constant that is larger than each of its operands
 
 # What NumPy raises for operands that it cannot work with.
 KERNEL_FAULTS = (ValueError, IndexError, ArithmeticError, TypeError)
@@ -138,9 +139,10 @@ def infer(op: CoreOp, inputs: Sequence[Value], attrs: Mapping[str, Any]) -> Sequ
     results = results if op.multiple else (results,)
     for result in results:
         if isinstance(result, TensorType) and result.shape:
-            if any(size is not None and size < 0 for size in result.shape):
+            sizes = [size or 0 for size in result.shape]
+            if min(sizes) < 0:
                 raise ShapeError(f"sizes cannot be negative: the result would be {result}")
-            limits.check_tensor_size([size or 0 for size in result.shape], result.dtype.itemsize)
+            limits.check_tensor_size(sizes, result.dtype.itemsize)
     return results
 
 
@@ -178,6 +180,8 @@ def _fold(
     op: CoreOp, inputs: Sequence[Value], attrs: Mapping[str, Any], types: Sequence[Type]
 ) -> tuple[Value, ...] | None:
     budget = max(FOLDED_SIZE, sum(value.array.size for value in inputs))
+    if budget > FOLDED_SIZE:  # a constant that is joined to itself again and again must not fill the memory
+        budget = min(budget, max(limits.memory_limit() // FOLDED_SHARE, *(value.array.size for value in inputs)))
     if not all(isinstance(type, TensorType) and (type.size or 0) <= budget for type in types):
         return None
     results = _evaluate(op, [value.array for value in inputs], attrs)

@@ -78,6 +78,11 @@ def longest_list(op, **attrs):
     )
 
 
+def doubled_constant(times):
+    joins = [node(f"c{k + 1}", "ConcatV2", f"c{k}", f"c{k}", "axis", N="i: 2") for k in range(times)]
+    return graph(const("axis", 0), const("c0", 1, shape=[1], dtype="FLOAT"), *joins, node("y", "Neg", f"c{times}"))
+
+
 def switches(count, terms):
     """A Merge whose inputs each hang on predicates of their own."""
     nodes, ends = [], []
@@ -102,6 +107,7 @@ MODELS = {f"{name}-{size}": data for size, side in SIDES.items() for name, data 
     "longest-list-stacked": longest_list("TensorListStack"),
     "longest-list-joined": longest_list("TensorListConcat"),
     "doubling-functions": nested(60, two_calls),
+    "doubling-constant": doubled_constant(60),
     "nested-calls": nested(300, call),
     "nested-branches": nested(300, branch),
     "nested-loops": nested(300, loop),
