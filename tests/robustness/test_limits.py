@@ -32,7 +32,7 @@ def test_a_small_file_that_asks_for_too_much_is_refused(name, outcomes):
     outcome, peak_kilobytes = outcomes[name]
     assert outcome.startswith("FormatError" if name.startswith("read_header") else "LimitError")
     assert "not enough memory" not in outcome and "out of memory" not in outcome  # it was never asked for
-    assert peak_kilobytes < 300_000
+    assert peak_kilobytes * 1024 < hostile_files.CAP // 4
 
 
 @linux_only
