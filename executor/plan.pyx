@@ -128,7 +128,7 @@ cdef class Step:
 
 @cython.final
 cdef class Plan:
-    """Immutable, so that threads share one. All that a run writes is in its own slots and in the arena that it takes."""
+    """Immutable, so that threads share one. All that a run writes is in its own slots and the arena that it takes."""
 
     cdef Instruction* code
     cdef Operand* operands
