@@ -22,6 +22,8 @@ def flows_suffice(nodes: Mapping[str, SourceNode], fetches: Sequence[TensorName]
     for node in nodes.values():
         for tensor in node.inputs:
             users[tensor.node].append(node)
+    if any(_is_used_after_write(name, each) for name, each in users.items()):
+        return False
     flows = set(pending)
     while pending:
         for user in users[pending.pop()]:
@@ -32,6 +34,18 @@ def flows_suffice(nodes: Mapping[str, SourceNode], fetches: Sequence[TensorName]
                 pending.append(user.name)
     awaited = {name for node in nodes.values() for name in node.controls if name in flows}
     return flows.isdisjoint(tensor.node for tensor in fetches) and all(_is_pivot(nodes, name) for name in awaited)
+
+
+def _is_used_after_write(name: str, users: list[SourceNode]) -> bool:
+    """Whether a later node takes a flow that a write has already taken, and so may mean to see that write."""
+    written: set[TensorName] = set()
+    for user in dict.fromkeys(users):
+        if (user.op in _WRITING_OPS or user.op in _READING_OPS) and user.inputs[-1].node == name:
+            if user.inputs[-1] in written:
+                return True
+            if user.op in _WRITING_OPS:
+                written.add(user.inputs[-1])
+    return False
 
 
 def _is_pivot(nodes: Mapping[str, SourceNode], name: str) -> bool:

@@ -35,6 +35,12 @@ def after_write(x):
         return elements.read(0)
 
 
+def after_read(x):
+    elements = array(2, element_shape=[4, 2], clear_after_read=False)
+    with tf.control_dependencies([elements.write(0, x).read(0)]):
+        return elements.read(0)
+
+
 def after_loop(x):
     elements = array(4, element_shape=[2])
     filled = tf.while_loop(lambda k, _: k < 4, lambda k, a: (k + 1, a.write(k, x[k])), (0, elements))[1]
@@ -99,6 +105,7 @@ CASES = [
     *[graph("optionals", gradient(unlike_branches), sign * rows) for sign in (1, -1)],
     case("ordered", after_write, rows),
     case("ordered", after_loop, rows),
+    case("ordered", after_read, rows),
     *[case("old", partial(old_array, version), rows, producer=15) for version in ("", "V2")],
     case("old", packed, rows, producer=15),
     *[case("stack", partial(stacked, version, 2), rows) for version in ("", "V2")],
