@@ -6,8 +6,6 @@
 #define __device__
 #define __global__
 #define __forceinline__ inline
-#define __builtin_assume(condition)
-#define __cvta_generic_to_global
 #define __cvta_global_to_generic
 
 static struct { unsigned x; } blockIdx, blockDim, gridDim, threadIdx;

@@ -19,7 +19,7 @@ def test_every_variant_compiles(family, simulated, monkeypatch):
     monkeypatch.setattr(simulated, "entries", {})
     for _, check in kernel_cases.FAMILIES[family]():
         simulated.rehearse(check, at_once=True)
-    ptx = nvrtc.to_ptx(templates() + "".join(simulated.entries.values()), "compute_75")
+    ptx = nvrtc.to_ptx(templates() + "".join(simulated.entries.values()), "compute_75", "--Ofast-compile=max")
     assert ptx.count(".entry") == len(simulated.entries) > 100
 
 

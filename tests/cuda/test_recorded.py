@@ -23,9 +23,11 @@ def cases_of(family):
     """TensorFlow rounds a half-precision scatter at every step and the GPU once, so their bits may differ."""
     cases = {}
     for case in recordings.read(family):
-        halves = [feed.size for feed in case.feeds.values() if family == "scatter" and dtypes.is_half(feed.dtype)]
-        if max(halves, default=0) <= 2048:  # beyond which TensorFlow's sum of ones stops growing: see test_functions.py
-            cases[case.name] = replace(case, rtol=None, atol=None) if halves else case
+        feeds = case.feeds.values()
+        if family != "scatter" or not any(dtypes.is_half(feed.dtype) for feed in feeds):
+            cases[case.name] = case
+        elif all(feed.size <= 2048 for feed in feeds):  # beyond that, TensorFlow's sum of ones stops growing
+            cases[case.name] = replace(case, rtol=None, atol=None)
     return cases
 
 
