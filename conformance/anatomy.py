@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 from tfthaw.conformance.subject import Subject
 from tfthaw.errors import Error, GraphError
-from tfthaw.graph.types import Type
+from tfthaw.graph.types import TensorType, Type
 from tfthaw.importer.frames import ENTER_OPS, MERGE_OPS, NEXT_OPS, SWITCH_OPS
 from tfthaw.importer.pruning import INPUT_OPS, prune
 from tfthaw.importer.source import SourceNode, TensorName
@@ -72,12 +72,14 @@ class Anatomy:
         outermost: dict[TensorName, Type] = {}
         with contextlib.suppress(Error):  # then all that follows a branch counts as inside it
             self._subject.graph.lower(outputs, dict.fromkeys(self._fed), types=outermost)
-        return [
-            str(tensor)
-            for tensor in self.results_of(self.nodes)
-            if tensor in outputs
-            or (tensor.node not in self._stored and (tensor in outermost or tensor.node not in self._guarded))
-        ]
+
+        def is_plain(tensor: TensorName) -> bool:
+            if tensor in outermost:  # the flow of a TensorArray only looks like a float
+                return isinstance(outermost[tensor], TensorType)
+            return tensor.node not in self._guarded and not self.nodes[tensor.node].op.startswith("TensorArray")
+
+        results = self.results_of(self.nodes)
+        return [str(each) for each in results if each in outputs or (each.node not in self._stored and is_plain(each))]
 
     def results_of(self, names: Iterable[str]) -> list[TensorName]:
         """The outputs of these nodes that hold values and are used. Others, such as scratch space, may be anything."""
@@ -86,7 +88,7 @@ class Anatomy:
         return [
             TensorName(node.name, position)
             for node in map(self.nodes.__getitem__, names)
-            if node.definition is not None and node.op not in SWITCH_OPS
+            if node.definition is not None and node.op not in SWITCH_OPS | {"LoopCond"}
             for position, dtype in enumerate(node.output_dtypes())
             if dtype not in (dtypes.RESOURCE, dtypes.VARIANT)
             and TensorName(node.name, position) in used

@@ -60,7 +60,10 @@ class CulpritSearch:
         suspects = self._suspects([*map(TensorName.parse, outputs), *(t for node in writers for t in node.inputs)])
         for tensor in suspects[:MAX_ISOLATED]:
             cut = bench.cut([tensor], bench.differences)
-            if bench.is_wrong(cut):
+            alone = bench.difference(cut, lenient=True)
+            if alone is None:  # it cannot be cut out, but all that differs before it has been cleared
+                return self._blame(bench.cut([tensor], ()), "op")
+            if not alone.ok:
                 return self._blame(self._narrowed(cut), "op")
         if not outputs and writers:
             explanation = f"leaves another value in the variable {next(iter(names))!r}"
@@ -69,8 +72,8 @@ class CulpritSearch:
         # Fetching every tensor keeps an optimiser from joining nodes, so what differs only now is its doing.
         if any(name in suspects for name in outputs):
             return self._blame(self._shortened(suspects[0]), "rounding")
-        alone = next((name for name in outputs if bench.fails(bench.cut([name], ()))), None)
-        return self._blame(self._shortened(self._earliest(alone)), "optimisation") if alone else None
+        wrong = next((name for name in outputs if bench.fails(bench.cut([name], ()))), None)
+        return self._blame(self._shortened(self._earliest(wrong)), "optimisation") if wrong else None
 
     def _suspects(self, tensors: list[TensorName]) -> list[str]:
         """The differing tensors that lead to these ones through none that matches, in order."""

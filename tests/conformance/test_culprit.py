@@ -138,3 +138,9 @@ def test_finds_a_fault_in_our_own_export():
     assert tfthaw.compare(case / "model.pb", against=PLAIN, engine="onnx").verdict == "passed"
     culprit = tfthaw.compare(CHAIN, FEEDS, mistaking("Sin", "Cos"), engine="onnx").culprit
     assert (culprit.node, culprit.cause) == ("c", "op")
+
+
+def test_a_fault_in_a_loop_is_laid_to_the_loop():
+    culprit = tfthaw.compare(CASES / "tf1_while_tensor_array", engine=mistaking("Tanh", "Sigmoid")).culprit
+    assert (culprit.op, culprit.cause) == ("Exit", "op")
+    assert any(name.endswith("(Tanh)") for name in culprit.companions)
