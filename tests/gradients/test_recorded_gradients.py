@@ -36,6 +36,7 @@ WITHOUT_GRADIENT = re.compile(
     r"|sparse-(Sparse(Add|Concat|Reduce\w+Sparse|Reorder|Slice|Softmax|Sparse|Split)|RaggedTensor\w+Variant|nested)"
     r"|\w+-(DecodeCSV|NonMaxSuppressionV5|XlaScatter)-|tables-"
     r"|\w+-Unique|lists-(nested|ragged)-|control-(RefMerge|live-fetch)-"
+    r"|shared_arrays-"  # elements behind a handle, and gradients of a loop's own gradient
 )
 ONLY_REAL = re.compile(r"algebra-(Cholesky|LogMatrixDeterminant|SelfAdjointEigV2)-")
 # Their gradients are conventions, and not derivatives.
