@@ -13,6 +13,7 @@ from tfthaw.errors import Error, InputError, UnsupportedError
 from tfthaw.executor.model import Model
 from tfthaw.exporter.assembly import Block
 from tfthaw.exporter.input_types import Types, candidate_types, declared_types
+from tfthaw.exporter.passes.ranks import insist_on_scalar
 from tfthaw.exporter.passes.variables import Carried
 from tfthaw.exporter.pipeline import convert_graph, with_channels_first
 from tfthaw.exporter.protos import Names, model_proto
@@ -88,7 +89,8 @@ def _renamed(endpoints: Endpoints, names: Sequence[str] | None, role: str) -> En
 
 
 def _positions(endpoints: Endpoints, names: Collection[str], resolve: Callable[[str], object], role: str) -> list[int]:
-    tensors, own = ([endpoint[k] for endpoint in endpoints] for k in range(2))
+    tensors: list[object] = [tensor for tensor, _ in endpoints]
+    own = [name for _, name in endpoints]
     for name in names:
         if name not in own and resolve(name) not in tensors:
             raise InputError(f"{name} cannot be made NCHW, since it is not one of the {role}")
@@ -107,7 +109,11 @@ def _convert(
                 if not isinstance(value.type, TensorType):
                     raise InputError(f"{name} is a {value.type}, which cannot be an output")
             graph = with_channels_first(graph, *nchw) if any(nchw) else graph
-            return *convert_graph(graph, model.resources, opset), types
+            main, carried = convert_graph(graph, model.resources, opset)
+            for position, name in enumerate(types):
+                if types[name].shape == () and declared[name].shape is None:
+                    insist_on_scalar(main, position)
+            return main, carried, types
         except UnsupportedError as error:
             refusal = error if "--opset" in error.reason else with_advice(error, model.graph, fetches, types)
             if not isinstance(error, NotStaticError):
@@ -132,13 +138,11 @@ def _name_ends(main: Block, feeds: Endpoints, fetches: Endpoints, carried: list[
     main.outputs = outputs
     state = []
     for (resource, initial), output in zip(carried, outputs[len(fetches) :], strict=True):
-        name = None
-        if initial is not None:
-            wire = next(inputs)
-            wire.name = name = names.fresh(resource.name)
-            wire.const = initial
+        before = None if initial is None else next(inputs)
+        if before is not None:
+            before.name, before.const = names.fresh(resource.name), initial
         output.name = names.fresh(f"{resource.name}_next")
-        state.append(State(resource.name, name, output.name))
+        state.append(State(resource.name, before.name if before else None, output.name))
     return state
 
 

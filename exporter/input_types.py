@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from tfthaw.errors import Error
+from tfthaw.graph.ir import Node
 from tfthaw.graph.types import Shape, TensorType, merge_shapes
 from tfthaw.importer.endpoints import feed_type
 from tfthaw.importer.model_graph import ModelGraph
@@ -25,6 +26,11 @@ def _with_rank(types: Types, name: TensorName, rank: int) -> Types:
     return types | {name: TensorType(types[name].dtype, (None,) * rank)}
 
 
+def _count_faults(node: Node) -> int:
+    """State whose rank changes from one iteration to the next is as good as a fault."""
+    return sum(value.shape is None for value in node.outputs) if node.op.name == "while" else node.op.name == "fail"
+
+
 def _possible_ranks(graph: ModelGraph, fetches: Sequence[TensorName], types: Types, name: TensorName) -> list[int]:
     """Those with the fewest faults: one inside a branch or loop does not stop the graph from being built."""
     faults = {}
@@ -33,7 +39,7 @@ def _possible_ranks(graph: ModelGraph, fetches: Sequence[TensorName], types: Typ
             lowered, _ = graph.lower(fetches, _with_rank(types, name, rank))
         except Error:
             continue
-        faults[rank] = sum(node.op.name == "fail" for node in lowered.walk())
+        faults[rank] = sum(map(_count_faults, lowered.walk()))
     return [rank for rank, count in faults.items() if count == min(faults.values())]
 
 
@@ -58,3 +64,9 @@ def candidate_types(graph: ModelGraph, fetches: Sequence[TensorName], types: Typ
             yield types
     if replaced:
         yield types | {name: TensorType(types[name].dtype, shape) for name, shape in replaced.items()}
+    # What may be a scalar, but not of just any rank, is a setting that the graph would also take as a vector of one.
+    for name in unknown:
+        ranks = _possible_ranks(graph, fetches, types, name) if types[name].shape is None else []
+        if 0 in ranks and len(ranks) < len(_RANKS):
+            types = _with_rank(types, name, 0)
+            yield types

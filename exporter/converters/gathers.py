@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfthaw.exporter.converters.indices import guarded
+from tfthaw.exporter.converters.indices import guarded, tuple_length
 from tfthaw.exporter.nodes import call, call_multiple
 from tfthaw.exporter.registry import converts
 from tfthaw.graph import ops
@@ -53,7 +53,7 @@ def row_numbers(indices: Value, bounds: Sequence[Value | int]) -> Value:
 def gather_nd(params: Value, indices: Value, *, out_of_range: str, result: Type) -> Value:
     if out_of_range == "error" and indices.dims[-1] != 0:
         return call("GatherND", params, ops.as_index(guarded(indices)), result=result)
-    (depth,), sizes = Value(TensorType(indices.dtype, indices.dims[-1:])).static_shape, ops.sizes(params)
+    depth, sizes = tuple_length(indices), ops.sizes(params)
     shape = ops.vector([*ops.sizes(indices)[:-1], *sizes[depth:]])
     if not depth:
         return ops.broadcast(params, shape)
@@ -69,7 +69,7 @@ def nonzero(x: Value) -> Value:
     mask = ops.cast(x, dtype=dtypes.BOOL)
     if x.shape == ():
         return ops.nonzero(mask[None])[:, :0]
-    found = call("NonZero", mask, result=TensorType(dtypes.INT64, (x.shape and x.rank, None)))
+    found = call("NonZero", mask, result=TensorType(dtypes.INT64, (None if x.shape is None else x.rank, None)))
     return ops.transpose(found, order=(1, 0))
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from tfthaw.exporter.nodes import producer
 from tfthaw.graph import ops
-from tfthaw.graph.ir import Value
+from tfthaw.graph.ir import NotStaticError, Value
 from tfthaw.kernels import dtypes
 
 _POSITIONS = ("arg_reduce", "arg_pool", "nms", "nonzero", "searchsorted", "shape")
@@ -37,6 +37,12 @@ def is_never_negative(indices: Value) -> bool:
     if ordered := producer(indices, "top_k", "unique"):
         return indices is not ordered.outputs[0]
     return producer(indices, *_POSITIONS) is not None
+
+
+def tuple_length(indices: Value) -> int:
+    if indices.dims[-1] is None:
+        raise NotStaticError("the length of the index tuples is unknown")
+    return indices.dims[-1]
 
 
 def are_distinct(indices: Value, vectors: bool) -> bool:

@@ -9,14 +9,14 @@ from collections.abc import Callable
 
 from tfthaw.errors import UnsupportedError
 from tfthaw.exporter.converters.gathers import native_unique, row_numbers, take, tuples_in_range
-from tfthaw.exporter.converters.indices import are_distinct, guarded
+from tfthaw.exporter.converters.indices import are_distinct, guarded, tuple_length
 from tfthaw.exporter.converters.reductions import native_reduce, native_top_k
 from tfthaw.exporter.converters.row_sums import add_in_layers, along_rows, reduce_elements, suits_layers
 from tfthaw.exporter.nodes import call, opset, producer
 from tfthaw.exporter.registry import converts
 from tfthaw.graph import ops
 from tfthaw.graph.computation import Computation
-from tfthaw.graph.ir import NotStaticError, Value
+from tfthaw.graph.ir import Value
 from tfthaw.graph.ops.indexed import Combiner
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.cpu.reductions import identity
@@ -131,9 +131,7 @@ def _row_ids(indices: Value, bounds: list[Value | int], vectors: bool, out_of_ra
 def scatter(
     target: Value, indices: Value, updates: Value, *, combiner: Combiner, axis: int, vectors: bool, out_of_range: str
 ) -> Value:
-    depth = indices.dims[-1] if vectors else 1
-    if depth is None:
-        raise NotStaticError("the length of the index tuples is unknown")
+    depth = tuple_length(indices) if vectors else 1
     axis %= target.rank
     sizes, batch = ops.sizes(target), ops.sizes(indices)[: -1 if vectors else None]
     if 0 in batch:

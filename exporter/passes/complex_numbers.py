@@ -62,10 +62,6 @@ _FORMULAS: dict[str, Callable[..., Parts | Value]] = {
 }
 
 
-def _zeros_like(x: Value) -> Value:
-    return ops.zeros(ops.shape(x), x.dtype)
-
-
 def _parts(z: Value) -> Parts | None:
     if z.const is not None:
         return Parts(ops.constant(z.const.real), ops.constant(z.const.imag))
@@ -120,15 +116,11 @@ def _fft(x: Parts | Value, lengths: Value, *, axes: tuple[int, ...], inverse: bo
 
 
 def _cast(x: Parts | Value, *, dtype: dtypes.DType) -> Parts | Value:
+    z = x if isinstance(x, Parts) else Parts(x, ops.zeros(ops.shape(x), x.dtype))
     if dtypes.is_complex(dtype):
-        parts = x if isinstance(x, Parts) else (x, _zeros_like(x))
-        return Parts(*(ops.cast(part, dtype=np.finfo(dtype).dtype) for part in parts))
-    real, imag = x
-    return (
-        ops.cast(real, dtype=dtype) | ops.cast(imag, dtype=dtype)
-        if dtype == dtypes.BOOL
-        else ops.cast(real, dtype=dtype)
-    )
+        return Parts(*(ops.cast(part, dtype=np.finfo(dtype).dtype) for part in z))
+    real = ops.cast(z.real, dtype=dtype)
+    return real | ops.cast(z.imag, dtype=dtype) if dtype == dtypes.BOOL else real
 
 
 def _on_parts(node: Node, operands: list[Any]) -> Sequence[Parts | Value] | None:

@@ -1,9 +1,10 @@
-"""Lets inputs and outputs have any rank."""
+"""Lets inputs and outputs have any rank, and holds scalars to theirs."""
 
 from dataclasses import dataclass
 
 from tfthaw.exporter.assembly import Block, Step, Wire
 from tfthaw.exporter.nodes import need_opset
+from tfthaw.graph.builder import constant
 from tfthaw.graph.ir import NotStaticError, Origin
 from tfthaw.graph.types import Shape, Type
 from tfthaw.kernels.dtypes import DType, is_bfloat16
@@ -18,6 +19,13 @@ class OptionalType(Type):
 
     dtype: DType
     shape: Shape | None = None
+
+
+def insist_on_scalar(main: Block, position: int) -> None:
+    """onnxruntime checks the rank of every input but a scalar."""
+    wire, no_sizes = main.inputs[position], constant([])
+    inputs = [wire, Wire(no_sizes.type, no_sizes.const)]
+    main.steps.insert(0, Step("Reshape", inputs, [Wire(wire.type)], {}, Origin(), is_check=True))
 
 
 def wrap_unranked(main: Block) -> Block:

@@ -9,6 +9,7 @@ from tfthaw.exporter.passes.cells import Cell, match_gru, match_lstm, plain
 from tfthaw.graph import ops
 from tfthaw.graph.ir import Effect, Graph, Node, Value
 from tfthaw.graph.ops import control
+from tfthaw.graph.ops.shaping import Size
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.graph.types import TensorType
 from tfthaw.kernels import dtypes
@@ -102,15 +103,26 @@ def _unless_empty(count: Value, result: Value, initial: Value) -> Value:
     return result if count.const is not None else ops.where(count > 0, result, initial)
 
 
+def _never_empty(x: Value, sizes: Sequence[Size]) -> Value:
+    """With a row of zeros on each leading axis whose size turns out to be 0: onnxruntime would crash."""
+    extra = [ops.apply("equal", size, 0) if isinstance(size, Value) else int(size == 0) for size in sizes]
+    pairs = [amount for after in [*extra, *[0] * (x.rank - len(extra))] for amount in (0, after)]
+    if not any(isinstance(amount, Value) or amount for amount in extra):
+        return x
+    return ops.pad(x, ops.reshape(ops.vector(pairs), [-1, 2]), ops.constant(0, x.dtype))
+
+
 def _run(cell: Cell, sequence: Value, initial: Sequence[Value]) -> list[Value]:
     """The output of every step, and the final state."""
-    steps, batch, _ = sequence.dims
-    shape = (1, batch, cell.attributes["hidden_size"])
-    rows = ops.vector([1, ops.dim(sequence, 1), shape[2]])
-    state = [ops.broadcast(each[None], rows) for each in initial]
-    types = [TensorType(sequence.dtype, each) for each in ((steps, *shape), *[shape] * len(state))]
-    outputs, *finals = call_multiple(cell.op_type, [sequence, *cell.weights, OMITTED, *state], types, **cell.attributes)
-    return [ops.squeeze(outputs, axes=(1,)), *(ops.squeeze(final, axes=(0,)) for final in finals)]
+    steps, batch, _ = ops.sizes(sequence)
+    rows = ops.vector([1, batch, cell.attributes["hidden_size"]])
+    state = [_never_empty(ops.broadcast(each[None], rows), [1, batch]) for each in initial]
+    padded = _never_empty(sequence, [steps, batch])
+    shape = (1, padded.dims[1], cell.attributes["hidden_size"])
+    types = [TensorType(padded.dtype, each) for each in ((padded.dims[0], *shape), *[shape] * len(state))]
+    outputs, *finals = call_multiple(cell.op_type, [padded, *cell.weights, OMITTED, *state], types, **cell.attributes)
+    outputs = ops.ensure_shape(ops.squeeze(outputs, axes=(1,))[:steps, :batch], shape=(*sequence.dims[:2], None))
+    return [outputs, *(ops.squeeze(final, axes=(0,))[:batch] for final in finals)]
 
 
 def recognise_recurrence(graph: Graph) -> Graph:

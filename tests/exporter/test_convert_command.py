@@ -1,0 +1,122 @@
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.graphs import CASES
+from tfthaw.cli import main
+from tfthaw.cli.convert import INSTEAD
+from tfthaw.conformance.cases import read_case
+from tfthaw.exporter import writing
+from tfthaw.exporter.converters import elementwise
+from tfthaw.importer.formats import read_model
+
+NETWORK = read_case(CASES / "dynamic_batch")
+RESIZES = read_case(CASES / "resize_variants")
+WITH_DEFAULT = """
+node { name: "two" op: "Const" attr { key: "dtype" value { type: DT_FLOAT } }
+       attr { key: "value" value { tensor { dtype: DT_FLOAT float_val: 2 } } } }
+node { name: "x" op: "PlaceholderWithDefault" input: "two" attr { key: "dtype" value { type: DT_FLOAT } }
+       attr { key: "shape" value { shape {} } } }
+node { name: "y" op: "Neg" input: "x" attr { key: "T" value { type: DT_FLOAT } } }
+"""
+
+
+@pytest.fixture
+def convert(monkeypatch, capsys, tmp_path):
+    def call(*arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", ["tfthaw", "convert", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return exit.value.code, "".join(capsys.readouterr())
+
+    return call
+
+
+def ends(values):
+    return {each.name: [size.dim_value or None for size in each.type.tensor_type.shape.dim] for each in values}
+
+
+def test_a_model_alone_is_initialised_converted_and_checked(convert, tmp_path):
+    status, text = convert(CASES / "tf1_variable_scatter_add" / "model.pb")
+    assert (status, [path.name for path in tmp_path.iterdir()]) == (0, ["model.onnx"])
+    assert "PASSED" in text
+    assert list(ends(onnx.load(tmp_path / "model.onnx").graph.output)) == ["plain:0", "locked:0", "a_next", "b_next"]
+
+
+def test_a_saved_model_keeps_the_names_of_its_signature(convert, tmp_path):
+    case = read_case(CASES / "keras3_export")
+    assert (
+        convert("--saved-model", case.model, "--tag=serve", "--signature_def", case.signature, "-o", "m.onnx")[0] == 0
+    )
+    graph, signature = onnx.load(tmp_path / "m.onnx").graph, read_model(case.model).signatures[case.signature]
+    assert (list(ends(graph.input)), list(ends(graph.output))) == (list(signature.inputs), list(signature.outputs))
+
+
+def test_shapes_names_and_channel_order(convert, tmp_path):
+    x, y = RESIZES.inputs[0], RESIZES.outputs[0]
+    _, height, width, channels = RESIZES.trials[0].runs[0][x].shape
+    batch, *sizes, _ = RESIZES.outcomes[0][0].outputs[y].shape
+    status, text = convert(
+        *("--graphdef", RESIZES.model, "--output", "out/m.onnx", "--opset", 13, "--outputs", y),
+        *("--inputs", f"{x}[{batch},-1,{width},{channels}]", "--inputs-as-nchw", x, "--outputs-as-nchw", y),
+        *("--rename-inputs", "image", "--rename-outputs", "resized"),
+    )
+    assert status == 0, text
+    graph = onnx.load(tmp_path / "out" / "m.onnx").graph
+    assert ends(graph.input)["image"] in ([batch, channels, free, width] for free in (None, height))
+    assert ends(graph.output) == {"resized": [batch, channels, *sizes]}
+    assert "Transpose" not in {node.op_type for node in graph.node}
+
+
+def test_placeholders_with_defaults(convert, tmp_path):
+    (tmp_path / "model.pbtxt").write_text(WITH_DEFAULT)
+    for flags, inputs in (
+        ([], []),
+        (["--ignore_default", "x"], ["x:0"]),
+        (["--inputs", "x", "--use_default", "x"], []),
+    ):
+        assert convert("model.pbtxt", *flags)[0] == 0
+        assert list(ends(onnx.load(tmp_path / "model.onnx").graph.input)) == inputs
+
+
+def test_weights_beyond_the_limit_go_to_a_second_file(convert, tmp_path, monkeypatch):
+    monkeypatch.setattr("tfthaw.exporter.writing.SMALL_BYTES", 64)
+    assert convert(NETWORK.model, "-o", "whole.onnx")[0] == 0
+    monkeypatch.setattr(writing, "LARGEST_MESSAGE", 100)
+    assert convert(NETWORK.model, "-o", "apart.onnx")[0] == 0
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["apart.onnx", "apart.onnx.data", "whole.onnx"]
+    onnx.checker.check_model(tmp_path / "apart.onnx", full_check=True)
+    pairs = zip(*(onnx.load(tmp_path / name).graph.initializer for name in ("whole.onnx", "apart.onnx")), strict=True)
+    for pair in pairs:
+        np.testing.assert_array_equal(*map(onnx.numpy_helper.to_array, pair))
+
+
+def test_a_mismatch_leaves_the_old_file(convert, tmp_path, monkeypatch):
+    monkeypatch.setitem(elementwise.NATIVE, "mul", "Add")
+    (tmp_path / "model.onnx").write_text("old")
+    status, text = convert(CASES / "tf1_variable_scatter_add" / "model.pb")
+    assert (status, [path.read_text() for path in tmp_path.iterdir()]) == (1, ["old"])
+    assert "nothing was written" in text
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        *(([flag, "value"], advice) for flag, advice in INSTEAD.items()),
+        (["--opsett", 18], "did you mean '--opset'"),
+        (["--opset", 12], "from 13"),
+        (["--inputs", "x:0[1,a]"], "--inputs takes"),
+        (["--inputs", f"{NETWORK.inputs[0]}[7]"], "must fit the declared"),
+        (["--outputs", "nothing"], "no node named"),
+        (["--rename-outputs", "a,b,c,d,e"], "distinct new name"),
+        (["--output", "."], "not a regular file"),
+        (["other.pb"], "name one model"),
+    ],
+)
+def test_a_bad_request_says_why_and_writes_nothing(flags, message, convert, tmp_path):
+    status, text = convert(NETWORK.model, *flags)
+    assert (status, list(tmp_path.iterdir())) == (2, [])
+    assert message in text

@@ -1,0 +1,123 @@
+"""Patterns become single ONNX ops, and only where they match. The plain executor is the reference."""
+
+import numpy as np
+import pytest
+
+from tfthaw.conformance.engines.onnx_runtime import Session
+from tfthaw.executor.planner import Setting
+from tfthaw.executor.program import Program
+from tfthaw.executor.resources import Resources
+from tfthaw.exporter.pipeline import convert_graph
+from tfthaw.exporter.protos import model_proto
+from tfthaw.exporter.writing import write_model
+from tfthaw.graph import builder, ops
+from tfthaw.graph.ops import apply, convolution, pooling
+from tfthaw.graph.types import TensorType
+from tfthaw.kernels.dtypes import FLOAT32
+
+RNG = np.random.default_rng(0)
+SIZE, WIDTH = 4, 3
+
+
+def normal(*shape):
+    return RNG.standard_normal(shape, FLOAT32) / 2
+
+
+@pytest.fixture
+def convert(tmp_path):
+    def convert(build, declared, *shapes, opset=18):
+        """The ops of the file, once it has given the right results for inputs of each of the shapes."""
+        graph = builder.trace(build, [TensorType(FLOAT32, declared)])
+        block, _ = convert_graph(graph, Resources(), opset)
+        block.inputs[0].name = "x"
+        write_model(*model_proto(block, opset), tmp_path / "m.onnx", external_data=False)
+        session, program = Session(tmp_path / "m.onnx"), Program(graph, Setting(Resources(), 1, compiled=False))
+        for x in (normal(*shape) * 4 for shape in shapes or [declared]):
+            results = session.run([wire.name for wire in block.outputs], {"x": x})
+            for got, expected in zip(results, program.run([x]), strict=True):
+                np.testing.assert_allclose(got, expected, 1e-4, 1e-5, strict=True)
+        return [step.op_type for step in block.walk()]
+
+    return convert
+
+
+def conv(x, size, outputs, stride=1):
+    weights = normal(size, size, x.dims[3], outputs) / size
+    return convolution.conv(x, weights, strides=(stride, stride), dilations=(1, 1), padding="same") + normal(outputs)
+
+
+def test_a_network_keeps_only_the_transpose_at_its_input(convert):
+    def build(x):
+        x = apply("minimum", apply("relu", conv(x, 3, 4)), 6)
+        x = x * apply("sigmoid", conv(ops.reduce(x, reduction="mean", axes=(1, 2), keep_dims=True), 1, 4))
+        y = conv(ops.pad(x, [[0, 0], [1, 1], [1, 1], [0, 0]], ops.constant(0, FLOAT32), mode="reflect"), 3, 4)
+        x = ops.concat(x + y[:, 1:-1, 1:-1], ops.where(x > 0, x, x * 0.2), axis=3)
+        x = pooling.pool(x, reduction="max", window=(2, 2), strides=(2, 2), padding="same")
+        return [ops.matmul(ops.reshape(x, [-1, 3 * 4 * 8]), normal(96, 5)) + normal(5)]
+
+    found = convert(build, (None, 6, 8, 3), (2, 6, 8, 3))
+    assert [found.count(op) for op in ("Transpose", "Conv", "Clip", "LeakyRelu", "Gemm", "Add")] == [1, 3, 1, 1, 1, 1]
+
+
+@pytest.mark.parametrize(("size", "stride"), [(1, 2), (2, 3), (3, 2), (4, 1)])
+def test_same_padding_follows_the_size_of_the_input(size, stride, convert):
+    def build(x):
+        geometry = {"window": (size, size), "strides": (stride, stride), "padding": "same"}
+        return [conv(x, size, 2, stride), *(pooling.pool(x, reduction=how, **geometry) for how in ("max", "mean"))]
+
+    convert(build, (None, None, None, 3), (1, 6, 7, 3), (2, 8, 9, 3), (1, 1, 5, 3))
+
+
+def lstm(squash):
+    joint = ops.constant(normal(WIDTH + SIZE, 4 * SIZE))
+
+    def step(x, h, c):
+        i, g, f, o = ops.split(ops.matmul(ops.concat(x, h, axis=1), joint) + 0.25, [SIZE] * 4, axis=1)
+        c = c * apply("sigmoid", f + 1) + apply("sigmoid", i) * apply(squash, g)
+        return [apply("tanh", c) * apply("sigmoid", o), c]
+
+    return step
+
+
+def gru(resets_after):
+    kernel, recurrent, biases = normal(WIDTH, 3 * SIZE), normal(SIZE, 3 * SIZE), normal(2, 3 * SIZE)
+
+    def step(x, h, unused):
+        a, b = ops.matmul(x, kernel) + biases[0], ops.matmul(h, recurrent) + biases[1]
+        z, r = (apply("sigmoid", a[:, k : k + SIZE] + b[:, k : k + SIZE]) for k in (0, SIZE))
+        reset = r * b[:, -SIZE:] if resets_after else ops.matmul(r * h, recurrent[:, -SIZE:])
+        return [z * h + (1 - z) * apply("tanh", a[:, -SIZE:] + reset), unused]
+
+    return step
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"), [(lstm("tanh"), "LSTM"), (gru(True), "GRU"), (gru(False), "GRU"), (lstm("elu"), "Loop")]
+)
+def test_recurrent_loops_become_one_op_if_they_match(cell, expected, convert):
+    def build(xs):
+        steps, batch, _ = ops.sizes(xs)
+
+        def body(k, outputs, *state):
+            state = cell(ops.gather(xs, k), *state)
+            return [k + 1, ops.scatter(outputs, k, state[0], combiner="replace"), *state]
+
+        start = [ops.fill([batch, SIZE], value, FLOAT32) for value in (0.5, -0.25)]
+        return ops.loop(
+            lambda k, *_: k < steps, body, [ops.as_index(0), ops.zeros([steps, batch, SIZE], FLOAT32), *start]
+        )
+
+    found = convert(build, (None, None, WIDTH), (5, 2, WIDTH), (1, 3, WIDTH), (0, 2, WIDTH), (2, 0, WIDTH))
+    assert {"LSTM", "GRU", "Loop", "ScatterND"} & set(found) == {expected}
+
+
+@pytest.mark.parametrize(
+    ("formula", "is_gelu"),
+    [
+        (lambda x: 0.5 * x * (1 + apply("erf", x / 2**0.5)), True),
+        (lambda x: x * (0.5 * (1 + apply("tanh", 0.7978845608 * (x + 0.044715 * x**3)))), True),
+        (lambda x: 0.5 * x * (1 + apply("erf", x / 1.41)), False),
+    ],
+)
+def test_gelu_is_told_from_its_look_alikes(formula, is_gelu, convert):
+    assert (convert(lambda x: [formula(x)], (50,), opset=20) == ["Gelu"]) == is_gelu
