@@ -33,7 +33,7 @@ check_wheel() {
     wheel/bin/python -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["build-system"]["requires"], sep="\n")' \
         <clone/pyproject.toml | uv pip compile --quiet --python wheel --resolution lowest-direct - >lowest-tools.txt
     uv build --python wheel --build-constraints lowest-tools.txt --out-dir dist clone
-    sources() { grep -E '\.(py|pyi|pyx|pxd|pxi|h)$' | sort; }
+    sources() { grep -E '\.(py|pyi|pyx|pxd|pxi|h|cuh)$' | sort; }
     diff <(cd clone && find -L tfthaw -type f | sources) <(tar -tf dist/*.tar.gz | cut -d/ -f2- | grep ^tfthaw/ | sources)
     uv pip install --quiet --python wheel --resolution lowest-direct -r clone/pyproject.toml dist/*.whl
     try_out wheel lowest-direct
