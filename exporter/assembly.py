@@ -9,7 +9,7 @@ from typing import Any
 import tfthaw.exporter.converters  # noqa: F401  (fills the registry)
 from tfthaw.errors import Error
 from tfthaw.exporter import loops
-from tfthaw.exporter.nodes import OMITTED
+from tfthaw.exporter.nodes import OMITTED, need_opset
 from tfthaw.exporter.registry import expand
 from tfthaw.graph import builder, ops
 from tfthaw.graph.ir import Effect, Graph, Node, Origin, Value
@@ -128,6 +128,8 @@ class _Assembler:
         return [self.wire(value) for value in graph.outputs]
 
     def _convert(self, node: Node) -> Sequence[Wire]:
+        if node.regions and any(dtypes.is_bfloat16(value.dtype) for value in node.outputs):
+            need_opset(16, "a branch or loop on bfloat16")
         if node.op is control.IF:
             return self._branch(node)
         if node.op is control.WHILE:

@@ -22,8 +22,8 @@ def declared_types(graph: ModelGraph, feeds: Sequence[TensorName], shapes: Mappi
     return types
 
 
-def _with_rank(types: Types, name: TensorName, rank: int) -> Types:
-    return types | {name: TensorType(types[name].dtype, (None,) * rank)}
+def _with_rank(types: Types, rank: int, *names: TensorName) -> Types:
+    return types | {name: TensorType(types[name].dtype, (None,) * rank) for name in names}
 
 
 def _count_faults(node: Node) -> int:
@@ -31,12 +31,12 @@ def _count_faults(node: Node) -> int:
     return sum(value.shape is None for value in node.outputs) if node.op.name == "while" else node.op.name == "fail"
 
 
-def _possible_ranks(graph: ModelGraph, fetches: Sequence[TensorName], types: Types, name: TensorName) -> list[int]:
+def _possible_ranks(graph: ModelGraph, fetches: Sequence[TensorName], types: Types, *names: TensorName) -> list[int]:
     """Those with the fewest faults: one inside a branch or loop does not stop the graph from being built."""
     faults = {}
     for rank in _RANKS:
         try:
-            lowered, _ = graph.lower(fetches, _with_rank(types, name, rank))
+            lowered, _ = graph.lower(fetches, _with_rank(types, rank, *names))
         except Error:
             continue
         faults[rank] = sum(map(_count_faults, lowered.walk()))
@@ -53,20 +53,19 @@ def candidate_types(graph: ModelGraph, fetches: Sequence[TensorName], types: Typ
     unknown = [name for name, type in types.items() if type.shape is None]
     replaced = {name: shape for name in unknown if (shape := _replaced_shape(graph, name)) is not None}
     for name, shape in replaced.items():
-        types = _with_rank(types, name, len(shape))
+        types = _with_rank(types, len(shape), name)
     for name in unknown:
         if name not in replaced and len(ranks := _possible_ranks(graph, fetches, types, name)) == 1:
-            types = _with_rank(types, name, ranks[0])
+            types = _with_rank(types, ranks[0], name)
     yield types
     for name in unknown:
         if types[name].shape is None and len(ranks := _possible_ranks(graph, fetches, types, name)) == 1:
-            types = _with_rank(types, name, ranks[0])
+            types = _with_rank(types, ranks[0], name)
             yield types
     if replaced:
         yield types | {name: TensorType(types[name].dtype, shape) for name, shape in replaced.items()}
-    # What may be a scalar, but not of just any rank, is a setting that the graph would also take as a vector of one.
-    for name in unknown:
-        ranks = _possible_ranks(graph, fetches, types, name) if types[name].shape is None else []
-        if 0 in ranks and len(ranks) < len(_RANKS):
-            types = _with_rank(types, name, 0)
-            yield types
+    # Inputs that may be scalars, but not of just any rank, are settings that the graph would also take as [1].
+    rest = [name for name in unknown if types[name].shape is None]
+    ranks = _possible_ranks(graph, fetches, types, *rest) if rest else []
+    if 0 in ranks and len(ranks) < len(_RANKS):
+        yield _with_rank(types, 0, *rest)

@@ -18,9 +18,9 @@ _INTEGERS = "int8 int16 int32 int64 uint8 uint16 uint32 uint64"
 _GROUPS = {
     "Acos Acosh Asin Asinh Atan Atanh AveragePool Conv ConvTranspose Cosh Det Elu Erf Gelu GlobalAveragePool GRU"
     " HardSigmoid LeakyRelu LRN LSTM Sinh Softplus Tan": _SINGLE,
-    "Ceil Cos Exp Floor Gemm IsNaN LayerNormalization Log LogSoftmax Reciprocal Relu Round Sigmoid Sin Softmax Sqrt"
+    "Ceil Cos Exp Gemm IsNaN LayerNormalization Log LogSoftmax Reciprocal Relu Round Sigmoid Sin Softmax Sqrt"
     " Tanh": _FLOATS,
-    "DFT IsInf ReduceL1": "float32 float64",
+    "DFT Floor IsInf ReduceL1": "float32 float64",
     "Add Mul Sub Neg Pow MatMul ReduceMean ReduceProd ReduceSum TopK": _NUMBERS,
     "ArgMax ArgMin ReduceMax ReduceMin": _NUMBERS,
     "CumSum Range": "float32 float64 int32 int64",

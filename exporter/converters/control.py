@@ -24,10 +24,8 @@ def assert_(condition: Value, *details: Value, message: str) -> None:
 
 @converts("fail")
 def _stop(*, error: Error | None = None) -> None:
-    """With a random index, since a constant one would fail as soon as the model is loaded and its constants folded."""
-    scalar = TensorType(dtypes.FLOAT32, (1,))
-    (index,) = call_multiple("RandomUniform", [], [scalar], Effect.READ, low=1.0, high=2.0, shape=[1])
-    _stop_unless_zero(ops.cast(index, dtype=dtypes.INT32))
+    """The index comes from a loop, since a constant would fail as soon as the model is loaded and folded."""
+    _stop_unless_zero(ops.loop(lambda count: count < 1, lambda count: [count + 1], [ops.as_index(0)])[0])
 
 
 @converts()

@@ -27,7 +27,8 @@ def resize(images: Value, size: Value, *, method: str, coordinates: str, result:
     if method == "bilinear":
         attributes = {"mode": "linear", "coordinate_transformation_mode": coordinates}
         sizes = ops.vector([ops.dim(images, 0), ops.dim(images, 3), size])
-        sizes = abs(sizes)  # which hides them from onnx's shape inference: it fails on sizes that are partly known
+        if sizes.const is None:  # onnx's shape inference fails unless it can see that there are four
+            sizes = call("Gather", call("Reshape", sizes, [4]), np.arange(4))
         return call_on_image("Resize", images, OMITTED, OMITTED, sizes, result=result, **attributes)
     factors = [_repeats(images.dims[axis], (result.shape or ())[axis], coordinates) for axis in (1, 2)]
     if None in factors or images.dtype != dtypes.FLOAT32:

@@ -21,6 +21,8 @@ def reshape(x: Value, shape: Value, *, result: Type) -> Value:
     sizes = result.shape
     if sizes is not None and sizes.count(None) <= 1 and 0 not in sizes:
         return call("Reshape", x, ops.vector([-1 if size is None else size for size in sizes]), result=result)
+    if sizes is not None and None not in sizes:
+        return ops.zeros(sizes, x.dtype)  # type: ignore[arg-type]
     shape = _sizes(shape)
     if sizes is not None and 0 in sizes:  # TensorFlow finds the size for -1 by leaving out the zeros of both shapes
         old, new = (ops.reduce(ops.apply("maximum", v, 1), reduction="prod", axes=(0,)) for v in (ops.shape(x), shape))

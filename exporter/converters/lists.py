@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 from tfthaw.errors import UnsupportedError
 from tfthaw.exporter.converters.indices import guarded
-from tfthaw.exporter.nodes import call
+from tfthaw.exporter.nodes import call, need_opset
 from tfthaw.exporter.registry import converts
 from tfthaw.graph import ops
 from tfthaw.graph.ir import NotStaticError, Value
@@ -21,6 +21,9 @@ from tfthaw.kernels.dtypes import DType
 def _sequence(dtype: DType | None) -> ListType:
     if dtype is None or dtype in (dtypes.VARIANT, dtypes.RESOURCE):
         raise UnsupportedError("an ONNX sequence holds only tensors, and of a dtype that is known")
+    if dtypes.is_bfloat16(dtype):
+        raise UnsupportedError("an ONNX sequence cannot hold bfloat16")
+    need_opset(14, "a list")
     return ListType(dtype)
 
 
