@@ -24,7 +24,7 @@ def _counts(axes: Sequence[sliding.Axis], dtype: DType) -> Array:
 def pool(x: Array, *, reduction: str, **geometry: Any) -> Array:
     """One axis at a time, which takes the sum of the window's sizes in steps instead of their product."""
     axes = sliding.axes_of(x.shape, **geometry)
-    combine, initial = (np.maximum, dtypes.finite_range(x.dtype)[0]) if reduction == "max" else (np.add, 0)
+    combine, initial = (np.fmax, dtypes.finite_range(x.dtype)[0]) if reduction == "max" else (np.add, 0)
     x = widen(x)
     for position, axis in enumerate(axes, 1):
         result = np.full((*x.shape[:position], axis.places, *x.shape[position + 1 :]), initial, x.dtype)

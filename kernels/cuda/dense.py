@@ -90,7 +90,7 @@ def conv(x: DeviceArray, filter: DeviceArray, out: DeviceArray, *, groups: int, 
 
 
 def pool(x: DeviceArray, out: DeviceArray, *, reduction: str, **geometry: Any) -> None:
-    combiner, start = ("MAXIMUM", dtypes.finite_range(x.dtype)[0]) if reduction == "max" else ("ADD", 0)
+    combiner, start = ("MAX", dtypes.finite_range(x.dtype)[0]) if reduction == "max" else ("ADD", 0)
     fields = [x.address, out.address, x.shape[-1], int(np.float64(start).view(np.int64))]
     launch(
         f"Pool<{c_type(x.dtype)}, {combiner}>", out.size, _window_fields(sliding.axes_of(x.shape, **geometry)) + fields

@@ -8,8 +8,8 @@ from tfthaw.kernels.cpu.simd.geometry cimport Geometry, Taps, make_geometry, tap
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, ceil_div, round_up
 from tfthaw.kernels.cpu.simd.transcendental cimport maximum, minimum
 from tfthaw.kernels.cpu.simd.vector cimport (
-    LANES, fma, lane, lane_numbers, less, load, load_partial, load_up_to, select, smaller, splat, store_up_to,
-    sum_lanes, to_float, vfloat,
+    LANES, fma, lane, lane_numbers, larger, less, load, load_partial, load_up_to, select, smaller, splat,
+    store_up_to, sum_lanes, to_float, vfloat,
 )
 
 cdef enum:
@@ -148,6 +148,7 @@ cdef inline void pool_channels(
     """Fold a window's `height` by `width` pixels, for a constant number of vectors of `count` channels each."""
     cdef vfloat[CHAINS] totals
     cdef vfloat[CHAINS] row_totals
+    cdef vfloat value
     cdef const float* pixel
     cdef Py_ssize_t i, v
     for v in range(vectors):
@@ -158,7 +159,8 @@ cdef inline void pool_channels(
             row_totals[v] = splat(0) if fold == SUM else totals[v]  # summing by rows keeps a large window accurate
         for _ in range(width):
             for v in range(vectors):
-                row_totals[v] = combine(fold, load_up_to(pixel + v * LANES, count), row_totals[v])
+                value = load_up_to(pixel + v * LANES, count)
+                row_totals[v] = value + row_totals[v] if fold == SUM else larger(value, row_totals[v])  # not NaN
             pixel += g.x.dilation * g.channels
         for v in range(vectors):
             totals[v] = totals[v] + row_totals[v] if fold == SUM else row_totals[v]

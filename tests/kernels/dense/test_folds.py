@@ -48,7 +48,7 @@ def test_long_sums_stay_accurate(inner):
 @example(Window((3, 3), (2, 2), padding=((0, 1), (0, 1))), 1, 60, 60, 64)
 def test_pool(window, images, height, width, channels):
     x = normal(images, height, width, channels)
-    check(Pool("max", x.shape, window), [x], taps(x, window, -np.inf).max(0), rtol=0, atol=0)
+    check(Pool("max", x.shape, window), [x], taps(x, window, np.finfo("f").min).max(0), rtol=0, atol=0)
     check(Pool("mean", x.shape, window), [x], np.nanmean(taps(x, window, np.nan), 0), atol=1e-6)
 
 

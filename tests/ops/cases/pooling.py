@@ -140,3 +140,13 @@ CASES += [
     ),
     op("Dilation2D", data(1, 3, 3, 2), data(2, 2, 1), strides=steps(1, 1), rates=steps(1, 1), padding="SAME").failing(),
 ]
+
+CASES.append(
+    op(
+        "MaxPool",
+        np.float32([np.nan, 1, np.nan, np.nan]).reshape(1, 1, 4, 1),
+        ksize=[1, 1, 2, 1],
+        strides=[1] * 4,
+        padding="VALID",
+    )
+)
