@@ -14,6 +14,7 @@ from tfthaw.conformance.generation import Generator
 from tfthaw.conformance.report import Report
 from tfthaw.conformance.subject import Subject
 from tfthaw.conformance.trials import Feeds
+from tfthaw.errors import InputError
 from tfthaw.executor.model import Model
 from tfthaw.importer.endpoints import feed_type
 from tfthaw.kernels.dtypes import Array
@@ -63,6 +64,8 @@ def can_check() -> bool:
 
 def check_export(model: Model, export: "Export", feeds: Mapping[str, Any], init: Sequence[str]) -> Report:
     """Compare the file in onnxruntime with the model, which was exported just after `init` ran on it."""
+    if strays := [name for name in feeds if name not in export.inputs]:
+        raise InputError(f"{strays[0]} is fed, but is not an input of the ONNX model: add it to --inputs")
     initial = NativeEngine(model).variables([each.variable for each in export.state])
 
     def open_draft(subject: Subject) -> Engine:

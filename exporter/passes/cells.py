@@ -8,7 +8,7 @@ import numpy as np
 from tfthaw.exporter.nodes import producer
 from tfthaw.exporter.passes.linear_forms import Linear, linear_form, through_first_operand
 from tfthaw.graph.ir import Value
-from tfthaw.graph.matching import scalar
+from tfthaw.graph.matching import either_way, scalar
 from tfthaw.kernels.dtypes import Array
 
 
@@ -27,10 +27,7 @@ def plain(value: Value) -> Value:
 
 
 def _operands(value: Value, function: str) -> Iterator[tuple[Value, Value]]:
-    """In both orders."""
-    if node := producer(plain(value), function):
-        first, second = map(plain, node.inputs)
-        yield from ((first, second), (second, first))
+    return ((plain(first), plain(second)) for first, second in either_way(plain(value), function))
 
 
 def _gate(value: Value, function: str = "sigmoid") -> Linear | None:

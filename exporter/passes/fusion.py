@@ -3,22 +3,13 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from tfthaw.exporter.nodes import call, elementwise, opset, producer
 from tfthaw.graph import ops
 from tfthaw.graph.ir import Graph, Node, Value
-from tfthaw.graph.matching import scalar
+from tfthaw.graph.matching import either_way, scalar
+from tfthaw.graph.passes.gates import as_gated
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.kernels import dtypes
-from tfthaw.kernels.dtypes import Array
-
-_GRID = np.concatenate([np.linspace(-6, 6, 97), [-1e4, -100, -20, 20, 100, 1e4]])
-_GELUS = {
-    "none": _GRID * (1 + np.vectorize(math.erf)(_GRID / math.sqrt(2))) / 2,
-    "tanh": _GRID * (1 + np.tanh(math.sqrt(2 / math.pi) * (_GRID + 0.044715 * _GRID**3))) / 2,
-}
-_GELU_NODES = 12  # the most that any way of writing it takes
 
 
 def _number(value: Value) -> float | None:
@@ -27,35 +18,9 @@ def _number(value: Value) -> float | None:
 
 def _with_number(value: Value, function: str) -> tuple[Value, float] | None:
     """The other operand and the constant, if the value is this commutative function of the two."""
-    node = producer(value, function)
-    for x, other in (node.inputs, node.inputs[::-1]) if node else ():
-        if (number := _number(other)) is not None:
-            return x, number
-    return None
-
-
-def _on_grid(value: Value, x: Value, steps: list[Node]) -> Array | None:
-    """What `value` is for each `x` of the grid, if it is a short elementwise formula of `x` and numbers."""
-    if value is x or _number(value) is not None:
-        return _GRID if value is x else value.array.astype(np.float64)
-    node = producer(value, "unary", "binary")
-    if node is None or len(steps) == _GELU_NODES:
-        return None
-    steps.append(node)
-    operands = [_on_grid(operand, x, steps) for operand in node.inputs]
-    if any(operand is None for operand in operands):
-        return None
-    if node.attrs["function"] in ("erf", "erfc"):  # without the slow import of SciPy
-        return np.vectorize(getattr(math, node.attrs["function"]))(*operands)
-    if node.attrs["function"] not in ("add", "sub", "mul", "div", "neg", "pow", "square", "tanh"):
-        return None
-    with np.errstate(all="ignore"):
-        return node.op.evaluate(*operands, **node.attrs)
-
-
-def _factors(value: Value) -> Sequence[Value]:
-    node = producer(value, "mul", "div")
-    return node.inputs if node else ()
+    return next(
+        ((x, number) for x, other in either_way(value, function) if (number := _number(other)) is not None), None
+    )
 
 
 class _Fuser(Rewriter):
@@ -74,7 +39,7 @@ class _Fuser(Rewriter):
                 case "minimum" | "maximum":
                     fused = self._clip(node.outputs[0]) or self._leaky_maximum(node)
                 case "mul" | "div":
-                    fused = self._gelu(node.outputs[0])
+                    fused = self._gated(node.outputs[0])
                 case "select":
                     fused = self._leaky_select(*node.inputs)
         return [fused] if fused else self.copy(node, inputs)
@@ -124,22 +89,17 @@ class _Fuser(Rewriter):
             return None
         return self._leaky(x, scaled, math.inf)
 
-    def _gelu(self, value: Value) -> Value | None:
-        """Told by its values, since it is written in many ways: `x` is a factor of it, or a factor of a factor."""
-        candidates = [each for factor in _factors(value) for each in (factor, *_factors(factor)) if each.const is None]
-        for x in candidates:
-            found = _on_grid(value, x, [])
-            for approximate, expected in _GELUS.items() if found is not None else ():
-                if np.allclose(found, expected, rtol=2e-7, atol=2e-7):  # type: ignore[arg-type]
-                    return _gelu(self.new(x), approximate)
-        return None
-
-
-def _gelu(x: Value, approximate: str) -> Value | None:
-    if opset() >= 20:
-        return elementwise("Gelu", x, approximate=approximate)
-    # Before the op came, runtimes learnt to find it in this form.
-    return x * (ops.apply("erf", x / math.sqrt(2)) + 1) * 0.5 if approximate == "none" else None
+    def _gated(self, value: Value) -> Value | None:
+        gated = as_gated(value, lambda inner: self.uses.get(inner) == 1)
+        if gated is None:
+            return None
+        x = self.new(gated.operand)
+        if gated.name == "hard_swish":
+            return x * elementwise("HardSigmoid", x, alpha=1 / 6)
+        if gated.name.startswith("gelu") and opset() >= 20:
+            return elementwise("Gelu", x, approximate="none" if gated.name == "gelu" else "tanh")
+        # Before the op came, runtimes learnt to find it in this form.
+        return x * (ops.apply("erf", x / math.sqrt(2)) + 1) * 0.5 if gated.name == "gelu" else None
 
 
 def fuse(graph: Graph) -> Graph:

@@ -7,7 +7,8 @@ import numpy as np
 from tfthaw.graph.ir import Node, Value
 from tfthaw.kernels.dtypes import Array
 
-_DEEPEST = 24
+# No cell is deeper or wider, and these bound the work that other loops cause.
+_DEEPEST, _WIDEST = 12, 8192
 
 
 class Linear(NamedTuple):
@@ -47,7 +48,7 @@ def _row(value: Value, width: int) -> Array | None:
 def linear_form(value: Value, depth: int = 0) -> Linear | None:
     """None unless the value is a matrix of known width. Whatever is not linear in its operands is a source."""
     width = _width(value)
-    if width is None:
+    if width is None or width > _WIDEST:
         return None
     form = _through(value.node, value, width, depth + 1) if value.node and depth < _DEEPEST else None
     return form or Linear({value: None}, np.zeros(width, value.dtype))

@@ -94,6 +94,12 @@ def test_weights_beyond_the_limit_go_to_a_second_file(convert, tmp_path, monkeyp
         np.testing.assert_array_equal(*map(onnx.numpy_helper.to_array, pair))
 
 
+def test_given_inputs_are_the_ones_checked(convert):
+    folder = CASES / "scatter_nd_duplicates"
+    status, text = convert(folder / "model.pb", "--feeds", folder / "inputs.npz")
+    assert (status, "1 run" in text) == (0, True)
+
+
 def test_a_mismatch_leaves_the_old_file(convert, tmp_path, monkeypatch):
     monkeypatch.setitem(elementwise.NATIVE, "mul", "Add")
     (tmp_path / "model.onnx").write_text("old")

@@ -68,6 +68,21 @@ def test_same_padding_follows_the_size_of_the_input(size, stride, convert):
     convert(build, (None, None, None, 3), (1, 6, 7, 3), (2, 8, 9, 3), (1, 1, 5, 3))
 
 
+def test_hard_swish_takes_two_nodes(convert):
+    assert convert(lambda x: [x * apply("minimum", apply("relu", x + 3), 6) / 6], (50,)) == ["HardSigmoid", "Mul"]
+
+
+@pytest.mark.parametrize("reduction", ["max", "mean"])
+def test_zeros_added_before_a_pool_take_part_in_it(reduction, convert):
+    """onnxruntime would like to make them the pool's own padding."""
+
+    def build(x):
+        x = ops.pad(conv(x, 1, 8), [[0, 0], [1, 1], [1, 1], [0, 0]], ops.constant(0, FLOAT32))
+        return [pooling.pool(x, reduction=reduction, window=(2, 2), strides=(2, 2), padding=((0, 0), (0, 1)))]
+
+    convert(build, (1, 4, 5, 3))
+
+
 def lstm(squash):
     joint = ops.constant(normal(WIDTH + SIZE, 4 * SIZE))
 
