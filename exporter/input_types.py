@@ -8,6 +8,7 @@ from tfthaw.graph.types import Shape, TensorType, merge_shapes
 from tfthaw.importer.endpoints import feed_type
 from tfthaw.importer.model_graph import ModelGraph
 from tfthaw.importer.source import TensorName
+from tfthaw.kernels.dtypes import is_float
 
 Types = dict[TensorName, TensorType]
 _RANKS = range(6)
@@ -64,8 +65,8 @@ def candidate_types(graph: ModelGraph, fetches: Sequence[TensorName], types: Typ
             yield types
     if replaced:
         yield types | {name: TensorType(types[name].dtype, shape) for name, shape in replaced.items()}
-    # Inputs that may be scalars, but not of just any rank, are settings that the graph would also take as [1].
+    # Settings that are used together show only together that they must be scalars.
     rest = [name for name in unknown if types[name].shape is None]
-    ranks = _possible_ranks(graph, fetches, types, *rest) if rest else []
-    if 0 in ranks and len(ranks) < len(_RANKS):
+    are_settings = len(rest) > 1 and all(is_float(types[name].dtype) for name in rest)
+    if are_settings and _possible_ranks(graph, fetches, types, *rest) == [0]:
         yield _with_rank(types, 0, *rest)

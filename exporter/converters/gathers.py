@@ -27,7 +27,7 @@ def gather(params: Value, indices: Value, *, axis: int, batch_dims: int) -> Valu
     if not batch_dims:
         return take(params, guarded(indices), axis)
     # Join the batch axes to the indexed one, and add to each index where its batch starts.
-    batch_dims %= indices.rank + 1 if batch_dims >= 0 else indices.rank
+    batch_dims += indices.rank if batch_dims < 0 else 0
     sizes = ops.sizes(params)
     batch, between, size, after = sizes[:batch_dims], sizes[batch_dims:axis], sizes[axis], sizes[axis + 1 :]
     indices = ops.as_index(indices)

@@ -17,6 +17,10 @@ from tfthaw.graph.ops import convolution, pooling
 from tfthaw.graph.types import Type
 from tfthaw.kernels import dtypes, sliding
 
+_LAYERS = ("AveragePool", "Conv", "ConvTranspose", "LRN", "MaxPool", "matmul", "relu", "sigmoid", "tanh")
+_KEEP_FINITE = {"add", "sub", "mul", "maximum", "minimum", "elu", "select"}
+_KEEP_FINITE |= {"concat", "ensure_shape", "pad", "reshape", "slice", "squeeze", "transpose", "unsqueeze"}
+
 
 def _window(window: Sequence[int], strides: Sequence[int], padding: sliding.Padding) -> Window:
     return Window(window, strides, (1,) * len(window), padding)
@@ -32,9 +36,9 @@ def _counts(x: Value, window: Window) -> Value:
 
 
 def _is_activation(x: Value) -> bool:
-    """Whether it comes from a layer, by arithmetic with finite constants, so that only an overflow makes it -inf."""
-    while not producer(x, "Conv", "MaxPool", "AveragePool", "LRN", "matmul", "relu", "sigmoid", "tanh"):
-        node = producer(x, "add", "sub", "mul", "maximum", "minimum", "elu", "select", "concat", "pad", "transpose")
+    """Whether it comes from a layer, by arithmetic with finite constants, so that it is as good as finite."""
+    while not producer(x, *_LAYERS):
+        node = producer(x, *_KEEP_FINITE)
         floats = [value for value in (node.inputs if node else ()) if value.dtype == x.dtype]
         computed = [value for value in floats if value.const is None]
         if not computed or not all(np.isfinite(value.const).all() for value in floats if value.const is not None):
@@ -46,10 +50,10 @@ def _is_activation(x: Value) -> bool:
 @converts()
 def pool(x: Value, *, reduction: str, result: Type, **geometry: Any) -> Value:
     window, op_type = _window(**geometry), "MaxPool" if reduction == "max" else "AveragePool"
+    if reduction == "max" and dtypes.is_float(x.dtype) and not _is_activation(x):
+        x = ops.where(x > dtypes.finite_range(x.dtype)[0], x, dtypes.finite_range(x.dtype)[0])  # never NaN or -inf
     padding = window.attributes(x)
     if padding is not None and can_run(op_type, x.dtype) and 0 not in (result.shape or ()):
-        if reduction == "max" and dtypes.is_float(x.dtype) and not _is_activation(x):
-            x = ops.apply("maximum", x, dtypes.finite_range(x.dtype)[0])  # TensorFlow never gives -inf
         return call_on_image(op_type, x, result=result, kernel_shape=window.sizes, strides=window.strides, **padding)
     if reduction == "max":
         lowest = dtypes.finite_range(x.dtype)[0]

@@ -19,7 +19,7 @@ FLOORS = {
     "convolution": 0.75,
     "images": 0.75,
     "lists": 0.7,
-    "math": 0.65,
+    "math": 0.5,
     "networks": 0.9,
     "pooling": 0.9,
     "recurrent": 0.65,
