@@ -39,7 +39,7 @@ def plan_memory(code: Sequence[Operation], results: Sequence[Place]) -> tuple[li
 
 
 def _lifetimes(code: Sequence[Operation]) -> tuple[dict[Place, int], dict[Place, int]]:
-    """When each place that the code makes is first written and last used. What a loop uses from before it outlives it."""
+    """When each place that the code makes is first written and last used. A loop keeps alive all that it takes in."""
     labels = {operation: position for position, operation in enumerate(code) if isinstance(operation, Label)}
     loop_ends = {
         labels[operation.targets[0]]: position + 1

@@ -112,8 +112,8 @@ class Model:
         if isinstance(fetches, str):
             return self.run((fetches,), feeds, timeout=timeout)[0]
         feeds = feeds or {}
-        key = (None if fetches is None else tuple(fetches), *feeds)
-        request = self._requests.get(key) or self._requests.keep(key, self.request(key[0], key[1:]))
+        key = None if fetches is None else tuple(fetches), tuple(feeds)
+        request = self._requests.get(key) or self._requests.keep(key, self.request(*key))
         return self._serve(request, feeds, timeout)
 
     def _serve(self, request: Request, feeds: Mapping[str, Any], timeout: float | None) -> list[Any]:
@@ -140,11 +140,11 @@ class Model:
     ) -> list[Array]:
         """For each of the xs, the gradient of the sum of all the elements of the ys. No state is changed."""
         feeds = feeds or {}
-        key = ((as_names(ys), as_names(xs)), *feeds)
+        key = as_names(ys), as_names(xs), tuple(feeds)
         request = self._requests.get(key)
         if request is None:
             prepare = partial(self._program_type, setting=self._setting)
-            request = self._requests.keep(key, gradient_request(self.graph, *key[0], list(feeds), prepare))
+            request = self._requests.keep(key, gradient_request(self.graph, *key, prepare))
         return self._serve(request, feeds, timeout)
 
     def with_gradients(self, ys: Names, xs: Names) -> "Model":

@@ -142,7 +142,7 @@ def pad(x: Value, paddings: Value, value: Value, *, mode: str = "constant") -> T
             raise ShapeError(f"paddings cannot be negative, nor mirror more than there is: {pairs} for {x.type}")
     if all(pair == [0, 0] for pair in pairs):
         return x
-    sums = [(size, *pair) for size, pair in zip(x.dims, pairs, strict=True)]
+    sums: list[Any] = [(size, *pair) for size, pair in zip(x.dims, pairs, strict=True)]
     return TensorType(x.dtype, tuple(None if None in terms else sum(terms) for terms in sums))
 
 

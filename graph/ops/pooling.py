@@ -26,7 +26,7 @@ def _pooled_shape(x: Value, window: Steps, strides: Steps, padding: Padding) -> 
 
 @core_op(kernels.pool)
 def pool(x: Value, *, reduction: str, window: Steps, strides: Steps, padding: Padding) -> Type:
-    """The "max" or "mean" of each window. A maximum passes over NaN, and is never below the dtype's lowest finite value.
+    """The "max" or "mean" of each window. A maximum passes over NaN, and is at least the lowest finite value.
 
     A NaN spreads to its windows. TensorFlow's pooling ops disagree on that with each other.
     """

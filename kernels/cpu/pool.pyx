@@ -42,7 +42,7 @@ cdef extern from * nogil:
     bint compare_and_swap "__sync_bool_compare_and_swap"(long*, long, long)
 
 cdef enum:
-    SPIN_NANOSECONDS = 200000  # bridges the gap between two steps of a plan; waking a thread costs about a quarter of it
+    SPIN_NANOSECONDS = 200000  # bridges the gap between two steps of a plan, which waking a thread would not
     SPINS_PER_CHECK = 128
 
 cdef struct Pool:

@@ -68,7 +68,7 @@ def decode(item):
     if item.keys() != {"dtype", "shape", "data"}:
         return item
     dtype = dtypes.from_name(item["dtype"])
-    flat = np.array(item["data"], object) if dtype == object else np.frombuffer(item["data"], dtype)
+    flat = np.array(item["data"], object) if dtype.hasobject else np.frombuffer(item["data"], dtype)
     return flat.reshape(item["shape"])
 
 
