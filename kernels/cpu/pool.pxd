@@ -16,3 +16,7 @@ cdef char* scratch(size_t size) noexcept nogil
 
 # A monotonic clock.
 cdef long long nanoseconds() noexcept nogil
+
+# Whether memory that one thread wrote is cheap for another to reach, as it is not between chiplets or sockets.
+# Measured, in some microseconds, because a virtual machine's cores move. It must decide only speed, never a result.
+cdef bint threads_share_a_cache() noexcept nogil

@@ -44,6 +44,9 @@ cdef extern from * nogil:
 cdef enum:
     SPIN_NANOSECONDS = 200000  # bridges the gap between two steps of a plan, which waking a thread would not
     SPINS_PER_CHECK = 128
+    RALLY_STROKES = 16
+    PATIENCE_NANOSECONDS = 50000
+    NEAR_RETURN_NANOSECONDS = 260  # there and back takes 100 to 150 within a chiplet, and 480 between two
 
 cdef struct Pool:
     task_function function
@@ -57,6 +60,10 @@ cdef struct Pool:
     int workers
     pthread_mutex_t mutex
     pthread_cond_t wake
+
+cdef struct Rally:
+    long stroke
+    long long shortest
 
 cdef struct ThreadState:
     int limit
@@ -173,6 +180,30 @@ cdef void parallel_for(task_function function, void* context, Py_ssize_t tasks, 
         else:
             sched_yield()
     exchange(&pool.taken, 0, ORDERED)
+
+
+cdef void rally(void* context, Py_ssize_t player, int worker) noexcept nogil:
+    """Two threads pass a counter back and forth. The first keeps the shortest return; either gives up on a partner."""
+    cdef Rally* shared = <Rally*>context
+    cdef long long served = nanoseconds(), now, shortest = PATIENCE_NANOSECONDS
+    cdef long stroke, spins
+    for stroke in range(player, RALLY_STROKES, 2):
+        spins = 0
+        while load(&shared.stroke, ORDERED) != stroke:
+            spins += 1
+            if spins % SPINS_PER_CHECK == 0 and nanoseconds() - served > PATIENCE_NANOSECONDS:
+                return
+        now = nanoseconds()
+        shortest, served = min(shortest, now - served) if stroke > 1 else shortest, now
+        exchange(&shared.stroke, stroke + 1, ORDERED)
+    if player == 0:
+        shared.shortest = shortest
+
+
+cdef bint threads_share_a_cache() noexcept nogil:
+    cdef Rally shared = Rally(0, PATIENCE_NANOSECONDS)
+    parallel_for(rally, &shared, 2, 2)
+    return shared.shortest < NEAR_RETURN_NANOSECONDS
 
 
 def count_cores():

@@ -372,3 +372,21 @@ def test_narrower_instruction_sets(instruction_set):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__, "-k", selection]
     done = subprocess.run(command, env=os.environ | {"TFTHAW_ISA": instruction_set}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-2000:]
+
+
+@pytest.mark.parametrize("threads", [2, 3, 8])
+@pytest.mark.parametrize("combiner", ["add", "replace"])
+def test_rounds_keep_the_order_of_updates_that_wait(combiner, threads):
+    """A target this large is scattered in rounds. Its first and last updates nearly all wait; few in the middle do."""
+    rng = np.random.default_rng(threads)
+    indices = rng.integers(0, 1 << 20, 150_001)
+    indices[::50] = rng.integers(0, 9, 3001)
+    indices[:20_000] %= 100
+    indices[-20_000:] %= 100
+    updates = rng.standard_normal((len(indices), 16), "float32")
+    expected = np.zeros((1 << 20, 16), "float32")
+    np.add.at(expected, indices, updates) if combiner == "add" else expected.__setitem__(indices, updates)
+    target = np.zeros_like(expected)
+    with pool.threads(threads):
+        scatter(target, indices, updates, combiner=combiner, out=target)
+    assert np.array_equal(target, expected)

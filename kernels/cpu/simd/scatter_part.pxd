@@ -1,3 +1,5 @@
+from libc.stdint cimport int64_t
+
 from tfthaw.kernels.cpu.simd.combine cimport Loop
 from tfthaw.kernels.cpu.simd.index_blocks cimport Indices
 from tfthaw.kernels.cpu.simd.recipe cimport Recipe
@@ -59,3 +61,6 @@ cdef void start_part(Job* job, Part* part, char* table) noexcept nogil
 
 # Applies a part's updates to `table`, in order. Returns false on meeting an index that is out of range.
 cdef bint apply_part(Job* job, Part* part, char* table) noexcept nogil
+
+# Applies the FULL updates at some positions to the rows of `out` that their indices name, in order. One plane only.
+cdef void apply_list(Job* job, int64_t* rows, int64_t* positions, Py_ssize_t count) noexcept nogil

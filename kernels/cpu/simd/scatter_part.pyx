@@ -12,6 +12,9 @@ from tfthaw.kernels.cpu.simd.recipe cimport Bench, make_rows, set_up
 cdef enum:
     PATTERN_BYTES = 4096  # a scalar is repeated to this length, and used as a row
     PREFETCH_UPDATE_BYTES = 32  # narrower updates share lines, and arrive as one stream
+    NEARBY_BYTES = 2097152  # narrow updates to a target this small overlap their misses well enough by themselves
+    FOLLOWED_ROW_BYTES = 1024  # the processor follows rows this long by itself
+    GLANCE = 16
     LONG_RUN = 24  # equal indices in a row, on average; with fewer, mispredicting the end of a run costs too much
 
 cdef struct Lists:
@@ -28,9 +31,12 @@ cdef Py_ssize_t target_bytes(Job* job) noexcept nogil:
 
 
 cdef bint checks_as_it_goes(Job* job) noexcept nogil:
+    return is_one_number_each(job) and job.indices.rows * job.row_bytes <= CACHED_BYTES
+
+
+cdef bint is_one_number_each(Job* job) noexcept nogil:
     return (
         job.row_bytes == job.loop.number_bytes
-        and job.indices.rows * job.row_bytes <= CACHED_BYTES
         and (job.planes == 1 or job.indices.count > BLOCK // 2)
         and job.layout not in (GATHERED, COMPUTED)
         and job.loop.combiner != SCALED_ADD
@@ -77,16 +83,29 @@ cdef void start_part(Job* job, Part* part, char* table) noexcept nogil:
         write_part(job, part, table, job.start, job.fills)
 
 
-cdef Py_ssize_t keep_own_rows(int64_t* rows, Py_ssize_t count, Span own, Lists* lists) noexcept nogil:
-    cdef Py_ssize_t kept = 0, j
-    cdef int64_t row
+cdef inline Py_ssize_t count_own_rows(int64_t* rows, Py_ssize_t count, Span own) noexcept nogil:
+    cdef uint64_t outside = 0
+    cdef Py_ssize_t j
+    for j in range(count):
+        outside += <uint64_t>((rows[j] - own.start) | (own.stop - 1 - rows[j])) >> 63
+    return count - outside
+
+
+cdef void keep_own_rows(Batch* batch, Span own, Lists* lists) noexcept nogil:
+    cdef int64_t* rows = batch.rows
+    cdef Py_ssize_t count = batch.count, glance = min(count, <Py_ssize_t>GLANCE), kept, j
     cdef uint64_t size = own.stop - own.start
+    if count_own_rows(rows, glance, own) in (0, glance):  # indices with locality come in blocks that have one owner
+        batch.count = count_own_rows(rows, count, own)
+        if batch.count in (0, count):
+            return
+    kept = 0
     for j in range(count):  # no branch: which thread owns a row cannot be predicted
-        row = rows[j]
-        lists.rows[kept] = row
         lists.positions[kept] = j
-        kept += <uint64_t>(row - own.start) < size
-    return kept
+        kept += <uint64_t>(rows[j] - own.start) < size
+    for j in range(kept):
+        lists.rows[j] = rows[lists.positions[j]]
+    batch.count, batch.rows, batch.positions = kept, lists.rows, lists.positions
 
 
 cdef void list_block(Job* job, Part* part, Py_ssize_t start, Batch* batch, Lists* lists) noexcept nogil:
@@ -96,16 +115,15 @@ cdef void list_block(Job* job, Part* part, Py_ssize_t start, Batch* batch, Lists
     batch.rows = row_numbers(&job.indices, start, count, lists.rows)
     batch.count, batch.positions = count, counting
     if part.filters:
-        batch.count = keep_own_rows(batch.rows, count, part.rows, lists)
-        batch.rows, batch.positions = lists.rows, lists.positions
+        keep_own_rows(batch, part.rows, lists)
     batch.sources = batch.positions
     if job.layout == GATHERED:
         table_rows = batch.sources = row_numbers(&job.gather_indices, start, count, lists.sources)
-        if part.filters:
+        if batch.count < count:
             for j in range(batch.count):
                 lists.sources[j] = table_rows[lists.positions[j]]
             batch.sources = lists.sources
-    elif not part.filters and checks_as_it_goes(job):
+    elif batch.count == count and not batch.prefetch_target and is_one_number_each(job):
         batch.sources = NULL
     batch.has_long_runs = (
         part.is_sorted
@@ -183,9 +201,10 @@ cdef void choose_prefetch(Job* job, Batch* batch) noexcept nogil:
     # Narrow rows bring their neighbours into the cache with them, so only one plane of those has to fit.
     cdef Py_ssize_t planes = job.planes if job.row_bytes >= CACHE_LINE else 1
     cdef Py_ssize_t source_rows = job.gather_indices.rows if job.layout == GATHERED else job.indices.count
-    batch.prefetch_target = planes * job.indices.rows * job.row_bytes > CACHED_BYTES
+    cdef Py_ssize_t near = NEARBY_BYTES if job.row_bytes < PREFETCH_UPDATE_BYTES else CACHED_BYTES
+    batch.prefetch_target = planes * job.indices.rows * job.row_bytes > near and batch.row_bytes < FOLLOWED_ROW_BYTES
     batch.prefetch_updates = source_rows * batch.update_stride > CACHED_BYTES and (
-        job.layout == GATHERED or job.row_bytes >= PREFETCH_UPDATE_BYTES
+        job.layout == GATHERED or PREFETCH_UPDATE_BYTES <= job.row_bytes < FOLLOWED_ROW_BYTES
     )
     batch.distance = prefetch_distance(batch.row_bytes) if batch.prefetch_target or batch.prefetch_updates else 0
 
@@ -215,3 +234,13 @@ cdef bint apply_part(Job* job, Part* part, char* table) noexcept nogil:
             return False
         column += step
     return True
+
+
+cdef void apply_list(Job* job, int64_t* rows, int64_t* positions, Py_ssize_t count) noexcept nogil:
+    cdef Batch batch
+    batch.combiner, batch.target, batch.updates, batch.scales = job.loop.combiner, job.out, job.updates, job.scales
+    batch.row_bytes = batch.target_stride = batch.update_stride = job.row_bytes
+    batch.count, batch.rows, batch.has_long_runs = count, rows, False
+    batch.sources = batch.positions = positions
+    choose_prefetch(job, &batch)
+    job.loop.run(&batch)

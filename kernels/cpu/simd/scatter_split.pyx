@@ -5,7 +5,7 @@ from libc.stdlib cimport qsort
 from libc.string cimport memset
 
 from tfthaw.kernels.cpu.kernel cimport BAD_VALUE, NO_MEMORY, OK
-from tfthaw.kernels.cpu.pool cimport parallel_for, scratch, thread_count
+from tfthaw.kernels.cpu.pool cimport parallel_for, scratch, thread_count, threads_share_a_cache
 from tfthaw.kernels.cpu.simd.combine cimport ADD, DIV, MAX, MIN, Batch
 from tfthaw.kernels.cpu.simd.index_blocks cimport (
     CACHE_LINE,
@@ -32,6 +32,7 @@ from tfthaw.kernels.cpu.simd.scatter_part cimport (
     start_part,
     target_bytes,
 )
+from tfthaw.kernels.cpu.simd.scatter_rounds cimport run_rounds, suits_rounds
 
 cdef enum:
     BYTES_PER_THREAD = 262144  # less work than this does not repay waking a thread
@@ -39,6 +40,9 @@ cdef enum:
     PRIVATE_UPDATES_PER_ROW = 8  # for each thread; with fewer, copying and merging tables costs too much
     WIDE_COLUMNS_BYTES = 2048  # for each thread; columns this wide stream as well as whole rows do
     NARROW_COLUMNS_BYTES = 128  # for each thread; used only if splitting rows would leave threads idle
+    STREAMED_ROW_BYTES = 16  # from here on reading the updates costs more than rounds do
+    UNCACHED_TARGET_BYTES = 67108864  # a smaller one stays in the cache of whichever core last wrote each row
+    STREAMED_BYTES = 4194304  # of updates; fewer come from the cache
     WIDE_ROW_BYTES = 32  # from here on an update costs more than filtering its index does
     DISTANT_TARGET_BYTES = 2097152  # from here on that is so for any width, as most updates miss the cache
     TASKS_PER_THREAD = 4  # where more tasks add no work, they even out the load
@@ -52,6 +56,7 @@ cdef enum Strategy:
     PLANES  # each task takes some positions along the axes before the indexed one
     COLUMNS  # each task takes some columns of every row
     SORTED  # each task takes some rows, and finds their indices by bisection
+    ROUNDS  # the tasks take blocks of the indices in turn; see scatter_rounds.pyx
     ROWS  # each task takes some rows, and filters all the indices
 
 cdef struct Split:
@@ -83,6 +88,9 @@ cdef Strategy choose_strategy(Split* split) noexcept nogil:
         return PLANES
     if job.row_bytes >= split.threads * WIDE_COLUMNS_BYTES:
         return COLUMNS
+    if split.findings == UNSORTED and is_streamed(job) and suits_rounds(job, split.threads):
+        if target_bytes(job) >= UNCACHED_TARGET_BYTES or threads_share_a_cache():
+            return ROUNDS
     take_sample(split)
     if one_row_dominates(split):
         return COLUMNS if job.row_bytes >= split.threads * NARROW_COLUMNS_BYTES else SERIAL
@@ -97,6 +105,15 @@ cdef int threads_for(Py_ssize_t work_bytes) noexcept nogil:
     if work_bytes < 2 * BYTES_PER_THREAD:
         return 1
     return min(<Py_ssize_t>thread_count(), work_bytes // BYTES_PER_THREAD)
+
+
+cdef bint is_streamed(Job* job) noexcept nogil:
+    return (
+        job.layout == FULL
+        and job.planes == 1
+        and job.row_bytes >= STREAMED_ROW_BYTES
+        and job.indices.count * job.row_bytes >= STREAMED_BYTES
+    )
 
 
 cdef bint is_small_and_busy(Job* job, int threads) noexcept nogil:
@@ -326,10 +343,12 @@ cdef Status run_job(Job* job) noexcept nogil:
         return run_private(&split)
     # Tasks start their own parts, which warms their caches, unless that is most of the work.
     split.is_started = job.start == job.out
-    if not split.is_started and (split.strategy == SERIAL or target_bytes(job) > work):
+    if not split.is_started and (split.strategy in (SERIAL, ROUNDS) or target_bytes(job) > work):
         split.tasks = threads_for(target_bytes(job))
         parallel_for(start_task, &split, split.tasks, split.tasks)
         split.is_started = True
+    if split.strategy == ROUNDS:
+        return run_rounds(job, split.threads)
     split.tasks = 1 if split.strategy == SERIAL else split.threads
     if split.strategy in (SORTED, PLANES):
         split.tasks *= TASKS_PER_THREAD
