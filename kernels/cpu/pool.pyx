@@ -44,15 +44,22 @@ cdef extern from * nogil:
 cdef enum:
     SPIN_NANOSECONDS = 200000  # bridges the gap between two steps of a plan, which waking a thread would not
     SPINS_PER_CHECK = 128
+    MOST_RANGES = 32
     RALLY_STROKES = 16
     PATIENCE_NANOSECONDS = 50000
     NEAR_RETURN_NANOSECONDS = 260  # there and back takes 100 to 150 within a chiplet, and 480 between two
 
+# Each thread starts on a range of the tasks that is the same from job to job, since what it wrote in one is likely
+# to be what it reads in the next. Then it helps with the other ranges.
+cdef struct Range:
+    long next_task
+    long stop
+    char padding[112]  # to keep each in cache lines of its own
+
 cdef struct Pool:
     task_function function
     void* context
-    long tasks
-    long next_task
+    long range_count
     long open_seats  # workers that may still join the job
     long finished  # workers that joined it and have left again
     long taken
@@ -60,6 +67,8 @@ cdef struct Pool:
     int workers
     pthread_mutex_t mutex
     pthread_cond_t wake
+    char padding[128]
+    Range ranges[MOST_RANGES]
 
 cdef struct Rally:
     long stroke
@@ -114,11 +123,16 @@ cdef char* scratch(size_t size) noexcept nogil:
     return <char*>state.scratch
 
 
-cdef void work(int worker) noexcept nogil:
-    cdef long task = fetch_add(&pool.next_task, 1, ORDERED)
-    while task < pool.tasks:
-        pool.function(pool.context, task, worker)
-        task = fetch_add(&pool.next_task, 1, ORDERED)
+cdef void work(int worker, long home) noexcept nogil:
+    cdef Range* tasks
+    cdef long task, step
+    for step in range(pool.range_count):
+        tasks = &pool.ranges[(home + step) % pool.range_count]
+        while step == 0 or load(&tasks.next_task, ORDERED) < tasks.stop:
+            task = fetch_add(&tasks.next_task, 1, ORDERED)
+            if task >= tasks.stop:
+                break
+            pool.function(pool.context, task, worker)
 
 
 cdef long long nanoseconds() noexcept nogil:
@@ -142,13 +156,13 @@ cdef void wait_for_job() noexcept nogil:
     pthread_mutex_unlock(&pool.mutex)
 
 
-cdef void* serve(void* unused) noexcept nogil:
+cdef void* serve(void* number) noexcept nogil:
     cdef long seat
     while True:
         wait_for_job()
         seat = load(&pool.open_seats, ORDERED)
         if seat and compare_and_swap(&pool.open_seats, seat, seat - 1):
-            work(seat)
+            work(seat, <long>number)
             fetch_add(&pool.finished, 1, ORDERED)
 
 
@@ -160,17 +174,19 @@ cdef void parallel_for(task_function function, void* context, Py_ssize_t tasks, 
         for task in range(tasks):
             function(context, task, 0)
         return
-    while pool.workers < seats and pthread_create(&thread, NULL, serve, NULL) == 0:
+    while pool.workers < seats and pthread_create(&thread, NULL, serve, <void*><long>(pool.workers + 1)) == 0:
         pthread_detach(thread)
         pool.workers += 1
-    pool.function, pool.context, pool.tasks = function, context, tasks
-    pool.next_task = pool.finished = 0
+    cdef long ranges = min(seats + 1, <long>MOST_RANGES)
+    for task in range(ranges):
+        pool.ranges[task].next_task, pool.ranges[task].stop = tasks * task // ranges, tasks * (task + 1) // ranges
+    pool.function, pool.context, pool.range_count, pool.finished = function, context, ranges, 0
     exchange(&pool.open_seats, seats, ORDERED)
     if load(&pool.sleepers, ORDERED):
         pthread_mutex_lock(&pool.mutex)
         pthread_cond_broadcast(&pool.wake)
         pthread_mutex_unlock(&pool.mutex)
-    work(0)
+    work(0, 0)
     # Closing the seats means that a worker which is slow to wake is never waited for.
     joined = seats - exchange(&pool.open_seats, 0, ORDERED)
     while load(&pool.finished, ORDERED) < joined:

@@ -4,7 +4,7 @@ from libc.stdint cimport INT32_MIN, INT64_MIN, int32_t, int64_t, uint8_t
 from libc.string cimport memmove
 
 from tfthaw.kernels.cpu.simd.transcendental cimport (
-    absolute, elu, erf, erfc, exp, log, maximum, minimum, sigmoid, softplus, tanh, with_sign_of,
+    absolute, elu, erf, erfc, exp, log, maximum, minimum, sigmoid, softplus, tanh, times_sigmoid, with_sign_of,
 )
 from tfthaw.kernels.cpu.simd.vector cimport (
     LANES, clamp, fma, larger, less, load, load_partial, select, splat, sqrt, store, store_partial, to_float, to_int,
@@ -61,7 +61,7 @@ cdef inline vfloat leaky_relu(vfloat x, vfloat slope, vfloat unused) noexcept no
 
 
 cdef inline vfloat swish(vfloat x) noexcept nogil:
-    return x * sigmoid(x)
+    return times_sigmoid(x, x)
 
 
 cdef inline vfloat hard_swish(vfloat x) noexcept nogil:
@@ -74,7 +74,7 @@ cdef inline vfloat gelu(vfloat x) noexcept nogil:
 
 cdef inline vfloat gelu_tanh(vfloat x) noexcept nogil:
     # (1 + tanh(u)) / 2 is sigmoid(2 u), which does not cancel for negative u.
-    return x * sigmoid(x * fma(x * x, splat(1.59576912 * 0.044715), splat(1.59576912)))
+    return times_sigmoid(x, x * fma(x * x, splat(1.59576912 * 0.044715), splat(1.59576912)))
 
 
 cdef inline vfloat add(vfloat a, vfloat b) noexcept nogil:

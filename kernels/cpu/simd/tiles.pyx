@@ -17,6 +17,7 @@ cdef enum:
     PREFETCHES = TILE_VECTORS // 2  # in each unrolled turn
     PREFETCH_SPAN = PANEL * 4 * UNROLL // PREFETCHES  # the bytes of weights that a tile reads for each
     CACHED_WEIGHTS = 65536  # numbers: a right side up to this size stays in L2 from one block of rows to the next
+    SHALLOW = 96  # a product of no more depth waits for the memory that it writes, unless the next block's is fetched
     LOAD_BOUND_ROWS = 4  # a product with fewer rows takes as long, waiting for its weights
 
 # out = clamp(rows * weights + bias + addend), for one tile and one block of the depth.
@@ -31,6 +32,7 @@ cdef struct Tile:
     const float* addend
     float* out
     Py_ssize_t stride, columns
+    Py_ssize_t out_ahead  # how far on in `out` to fetch, or 0
     float low, high
 
 
@@ -118,7 +120,12 @@ cdef inline void multiply_tile(Tile* tile, int rows, int vectors) noexcept nogil
 
 cdef inline void multiply_tiles(Tile* shared, Py_ssize_t count, int rows, int vectors) noexcept nogil:
     cdef Tile tile = shared[0]  # the compiler knows that no store changes a copy
+    cdef int r, line
     for _ in range(count):
+        if tile.out_ahead:
+            for r in range(rows):
+                for line from 0 <= line < vectors * LANES by CACHE_LINE // 4:
+                    prefetch(tile.out + tile.out_ahead + r * tile.stride + line)
         multiply_tile(&tile, rows, vectors)
         tile.rows += tile.table_step
         tile.out += TILE_ROWS * tile.stride
@@ -223,6 +230,7 @@ cdef inline void multiply_columns(
     tile.table_step, tile.ahead_step = left.segments * TILE_ROWS, CACHE_LINE
     if whole_tiles * CACHE_LINE > PREFETCH_SPAN:
         tile.ahead_step = ceil_div(PREFETCH_SPAN, whole_tiles)  # the tiles share the fetching of the next block evenly
+    tile.out_ahead = left.rows * result.stride if depth <= SHALLOW and whole_tiles > BLOCK_TILES // 2 else 0
     tile.stride, tile.start, tile.low, tile.high = result.stride, 0, -INFINITY, INFINITY
     while True:
         tile.segments = min(segment_step, left.segments - segment)

@@ -100,6 +100,13 @@ cdef inline vfloat sigmoid(vfloat x) noexcept nogil:
     return select(less(x, splat(0)), e, splat(1)) / (splat(1) + e)
 
 
+cdef inline vfloat times_sigmoid(vfloat factor, vfloat x) noexcept nogil:
+    """factor * sigmoid(x), in half the steps, as it gives zero where the sigmoid is denormal."""
+    cdef vint n
+    cdef vfloat r = reduce_by_ln2(clamp(-x, splat(-87), splat(89)), &n)
+    return factor / fma(splat(1) + expm1_near_zero(r), power_of_two(n), splat(1))
+
+
 cdef inline vfloat softplus(vfloat x) noexcept nogil:
     cdef vfloat e = exp(-absolute(x)), rounded = splat(1) + e
     # The quotient restores what rounding 1 + e lost.
