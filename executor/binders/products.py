@@ -139,8 +139,8 @@ def _convolution(found: Product, around: Surroundings) -> Kernel:
     if groups == outputs and depth == 1:
         taps = derive(found.key("depthwise"), lambda: (filters[:, :, 0] * found.affine.scale).astype(FLOAT32))
         return DepthwiseConv(shape, window, taps, found.epilogue)
-    if groups == 1 and (tile := winograd.best_tile(shape, window, outputs)):
-        points = derive(found.key("winograd", tile), lambda: winograd.WinogradWeights(filters, tile, found.scale))
+    if groups == 1 and winograd.pays(shape, window, outputs):
+        points = derive(found.key("winograd"), lambda: winograd.WinogradWeights(filters, found.scale))
         return winograd.WinogradConv(shape, window, points, found.epilogue)
     packed = derive(found.key("direct", groups), lambda: PackedWeights(filters, found.scale, groups))
     return Conv(shape, window, packed, found.epilogue)

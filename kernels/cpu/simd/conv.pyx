@@ -14,8 +14,7 @@ from tfthaw.kernels.cpu.simd.geometry cimport Geometry, Taps, make_geometry, tap
 from tfthaw.kernels.cpu.simd.packing cimport TILE_ROWS, PackedWeights, packed_matrix
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel
 from tfthaw.kernels.cpu.simd.tiles cimport (
-    BLOCK_DEPTH, BLOCK_ROWS, Grid, Left, Piece, Result, make_grid, multiply, next_piece, plain_rows, result_at, shifted,
-    slot,
+    BLOCK_ROWS, Grid, Left, Piece, Result, make_grid, multiply, next_piece, plain_rows, result_at, shifted, slot,
 )
 
 cdef enum:
@@ -68,7 +67,7 @@ cdef class Conv(RangeKernel):
             if self.pointwise:
                 left = plain_rows(table, images + piece.row * channels, piece.rows, channels, self.length)
             else:
-                left = Left(table, piece.rows, self.segments, self.length, BLOCK_DEPTH)
+                left = Left(table, piece.rows, self.segments, self.length)
                 self.point_at_windows(table, images, &piece, zeros)
             result = result_at(&self.finish, operands, 1, piece.row * outputs + piece.matrix * columns, outputs)
             result.finish.bias = shifted(result.finish.bias, piece.matrix * columns)

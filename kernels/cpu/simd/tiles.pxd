@@ -13,7 +13,6 @@ cdef enum:
 cdef struct Left:
     const float** table
     Py_ssize_t rows, segments, length
-    Py_ssize_t block_depth  # how many terms are summed in order before the sum is added to the result
 
 # Where the product of those rows goes. `out` and `residual` (or NULL) point at column 0, as does the bias.
 cdef struct Result:
@@ -59,7 +58,7 @@ cdef inline Left plain_rows(
     cdef Py_ssize_t row
     for row in range(rows):
         table[row] = first + row * stride
-    return Left(table, rows, 1, length, BLOCK_DEPTH)
+    return Left(table, rows, 1, length)
 
 
 cdef inline Result result_at(

@@ -221,8 +221,8 @@ cdef inline void multiply_columns(
     const Result* result,
 ) noexcept nogil:
     cdef Py_ssize_t depth = left.segments * left.length, done = 0, segment = 0, block, column, width
-    cdef Py_ssize_t length_step = even_step(left.length, left.block_depth)
-    cdef Py_ssize_t segment_step = even_step(left.segments, left.block_depth // length_step) if left.segments > 1 else 1
+    cdef Py_ssize_t length_step = even_step(left.length, BLOCK_DEPTH)
+    cdef Py_ssize_t segment_step = even_step(left.segments, BLOCK_DEPTH // length_step) if left.segments > 1 else 1
     cdef const float* bias = result.finish.bias
     cdef const float* addend = result.residual
     cdef Py_ssize_t whole_tiles = left.rows // TILE_ROWS, other_rows = left.rows % TILE_ROWS

@@ -1,8 +1,7 @@
-"""Stride-1 3x3 convolution by Winograd's method: a tile of 2x2 outputs takes 16 products, one of 4x4 takes 36.
+"""Stride-1 3x3 convolution by Winograd's method: a tile of 2x2 outputs takes 16 products instead of 36.
 
-Image patches and filters are evaluated at a few points, multiplied point by point with the ordinary product, and the
-outputs interpolated. The points are 0, 1, -1 and infinity for the small tile. The large one has 0, NEAR, -NEAR, FAR,
--FAR and infinity, which lose fewer digits than the textbook's 1 and 2.
+Image patches and filters are evaluated at 0, 1, -1 and infinity, multiplied point by point with the ordinary product,
+and the outputs interpolated. Tiles of 4x4 would save more, but their rounding takes real models out of tolerance.
 """
 
 import numpy as np
@@ -20,20 +19,17 @@ from tfthaw.kernels.cpu.simd.packing cimport PANEL, TILE_ROWS, PackedWeights, pa
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, ceil_div, even_step, round_up
 from tfthaw.kernels.cpu.simd.tiles cimport Left, Result, multiply, plain_rows, result_at
 from tfthaw.kernels.cpu.simd.vector cimport (
-    LANES, clamp, fma, load, load_up_to, splat, store, store_up_to, vfloat,
+    LANES, clamp, load, load_up_to, splat, store, store_up_to, vfloat,
 )
 
 cnp.import_array()
 
-cdef const float NEAR = 0.625
-cdef const float FAR = 1.5
-
 cdef enum:
-    SIDE = 6  # of the largest patch
+    TILE = 2
+    SIDE = TILE + 2  # of a patch
     BLOCK_TILES = 5 * TILE_ROWS  # transformed at a time; they stay in L2 while the weights stream past
-    FEWEST_TILES = 24  # with fewer, reading weights up to four times the size costs more than the products save
+    FEWEST_TILES = 24  # with fewer, reading weights nearly twice the size costs more than the products save
     FEWEST_CHANNELS = 32  # with fewer, the transforms do
-    LARGE_TILE_DEPTH = 128  # its interpolation magnifies the rounding errors of longer sums too much
     CACHE_LINE_FLOATS = 16
 
 # Where a tile's first output is.
@@ -41,82 +37,43 @@ cdef struct Place:
     Py_ssize_t image, y, x
 
 
-def best_tile(shape, window, outputs):
+def pays(shape, window, outputs):
     if (window.size, window.strides, window.dilations) != ((3, 3), (1, 1), (1, 1)):
-        return None
+        return False
     images, height, width, channels = shape
-    if min(channels, outputs) < FEWEST_CHANNELS:
-        return None
     rows, columns = window.positions(height, width)
-    best, fewest_products = None, 9 * images * rows * columns * 3 // 4
-    for tile in (2, 4):
-        tiles = images * ceil_div(rows, tile) * ceil_div(columns, tile)
-        products = tiles * (tile + 2) * (tile + 2)
-        if tiles >= FEWEST_TILES and products < fewest_products:
-            best, fewest_products = tile, products
-    return best
+    tiles = images * ceil_div(rows, TILE) * ceil_div(columns, TILE)
+    saves_a_quarter = tiles * SIDE * SIDE < 9 * images * rows * columns * 3 // 4
+    return saves_a_quarter and tiles >= FEWEST_TILES and min(channels, outputs) >= FEWEST_CHANNELS
 
 
-cdef inline void evaluate_filter(vfloat* g, int step, int tile) noexcept nogil:
-    """Three taps, `step` apart, become `tile + 2` values in place. They carry the interpolation's divisors."""
-    cdef vfloat first = g[0], middle = g[step], last = g[2 * step]
-    cdef float near = NEAR * NEAR, far = FAR * FAR
-    cdef int point
-    g[(tile + 1) * step] = last
-    if tile == 2:
-        g[0] = -first
-        mirror(g + step, step, (first + last) * splat(0.5), middle, 0.5)
-        return
-    g[0] = first / splat(near * far)
-    mirror(g + step, step, fma(last, splat(near), first), middle, NEAR)
-    mirror(g + 3 * step, step, fma(last, splat(far), first), middle, FAR)
-    for point in range(1, 3):
-        g[point * step] = g[point * step] / splat(2 * near * (near - far))
-        g[(point + 2) * step] = g[(point + 2) * step] / splat(2 * far * (far - near))
+cdef inline void evaluate_filter(vfloat* g, int step) noexcept nogil:
+    """Three taps, `step` apart, become four values in place. They carry the interpolation's divisors."""
+    cdef vfloat even = (g[0] + g[2 * step]) * splat(0.5), odd = g[step] * splat(0.5)
+    g[0], g[step], g[2 * step], g[3 * step] = -g[0], even + odd, even - odd, g[2 * step]
 
 
-cdef inline void mirror(vfloat* pair, int step, vfloat even, vfloat odd, float point) noexcept nogil:
-    """The values at `point` and at its negative."""
-    pair[0], pair[step] = fma(odd, splat(point), even), fma(odd, splat(-point), even)
-
-
-cdef inline void evaluate_patch(vfloat* d, int step, int tile) noexcept nogil:
+cdef inline void evaluate_patch(vfloat* d, int step) noexcept nogil:
     cdef vfloat d0 = d[0], d1 = d[step], d2 = d[2 * step], d3 = d[3 * step]
-    if tile == 2:
-        d[0], d[step], d[2 * step], d[3 * step] = d2 - d0, d2 + d1, d2 - d1, d3 - d1
-        return
-    cdef vfloat d4 = d[4 * step], near = splat(-NEAR * NEAR), far = splat(-FAR * FAR)
-    cdef vfloat odd_near = fma(d1, far, d3), even_near = fma(d2, far, d4)
-    d[0] = fma(fma(d0, far, d2), near, even_near)
-    mirror(d + step, step, even_near, odd_near, NEAR)
-    mirror(d + 3 * step, step, fma(d2, near, d4), fma(d1, near, d3), FAR)
-    d[5 * step] = fma(odd_near, near, fma(d3, far, d[5 * step]))
+    d[0], d[step], d[2 * step], d[3 * step] = d2 - d0, d2 + d1, d2 - d1, d3 - d1
 
 
-cdef inline void interpolate(vfloat* m, int step, int tile) noexcept nogil:
+cdef inline void interpolate(vfloat* m, int step) noexcept nogil:
     cdef vfloat even = m[step] + m[2 * step], odd = m[step] - m[2 * step]
-    if tile == 2:
-        m[0], m[step] = m[0] + even, odd + m[3 * step]
-        return
-    cdef vfloat far_even = m[3 * step] + m[4 * step], far_odd = m[3 * step] - m[4 * step]
-    m[0] = m[0] + even + far_even
-    m[step] = fma(odd, splat(NEAR), far_odd * splat(FAR))
-    m[2 * step] = fma(even, splat(NEAR * NEAR), far_even * splat(FAR * FAR))
-    m[3 * step] = fma(odd, splat(NEAR * NEAR * NEAR), fma(far_odd, splat(FAR * FAR * FAR), m[5 * step]))
+    m[0], m[step] = m[0] + even, odd + m[3 * step]
 
 
 cdef class WinogradWeights:
     cdef readonly tuple shape
-    cdef readonly int tile
     cdef readonly PackedWeights points  # a group for each point, with whole vectors of columns
 
-    def __init__(self, weights, int tile, scale=None):
-        self.shape, self.tile = weights.shape, tile
+    def __init__(self, weights, scale=None):
+        self.shape = weights.shape
         height, width, inputs, outputs = self.shape
-        if (height, width) != (3, 3) or tile not in (2, 4):
-            raise ShapeError(f"no Winograd tile of {tile} exists for a filter {self.shape}")
+        if (height, width) != (3, 3):
+            raise ShapeError(f"Winograd's method takes a 3x3 filter, not {self.shape}")
         self.points = PackedWeights.__new__(PackedWeights)
-        self.points.allocate((tile + 2) * (tile + 2), inputs, round_up(outputs, LANES))
+        self.points.allocate(SIDE * SIDE, inputs, round_up(outputs, LANES))
         weights = np.require(weights, np.float32, "CA")
         scale = np.array(np.broadcast_to(1 if scale is None else scale, outputs), np.float32)
         cdef Py_ssize_t channel, column
@@ -130,64 +87,64 @@ cdef class WinogradWeights:
         cdef vfloat[SIDE * SIDE] g
         cdef Py_ssize_t inputs = self.points.depth, panel = column // PANEL * PANEL, count = outputs - column
         cdef Py_ssize_t offset = panel * inputs + channel * panel_width(self.points.columns, panel) + column - panel
-        cdef int side = self.tile + 2, i, j
+        cdef int i, j
         for i in range(3):
             for j in range(3):
                 g[i * SIDE + j] = load_up_to(scale + column, count) * load_up_to(
                     weights + ((i * 3 + j) * inputs + channel) * outputs + column, count
                 )
-            evaluate_filter(g + i * SIDE, 1, self.tile)
-        for j in range(side):
-            evaluate_filter(g + j, SIDE, self.tile)
-            for i in range(side):
-                store(packed_matrix(self.points, i * side + j) + offset, g[i * SIDE + j])
+            evaluate_filter(g + i * SIDE, 1)
+        for j in range(SIDE):
+            evaluate_filter(g + j, SIDE)
+            for i in range(SIDE):
+                store(packed_matrix(self.points, i * SIDE + j) + offset, g[i * SIDE + j])
 
 
 cdef inline void transform_patch(
-    float* points, Py_ssize_t point_step, const float* images, const Geometry* g, Place place, int tile
+    float* points, Py_ssize_t point_step, const float* images, const Geometry* g, Place place
 ) noexcept nogil:
     cdef Py_ssize_t top = place.y - g.y.before, left = place.x - g.x.before, channels = g.channels, channel
     cdef Py_ssize_t height = g.y.inputs, width = g.x.inputs
     cdef const float* corner = images + ((place.image * height + top) * width + left) * channels
     cdef vfloat[SIDE * SIDE] d
-    cdef int side = tile + 2, i, j
-    cdef bint whole = 0 <= top <= height - side and 0 <= left <= width - side
+    cdef int i, j
+    cdef bint whole = 0 <= top <= height - SIDE and 0 <= left <= width - SIDE
     for channel from 0 <= channel < channels by LANES:
-        for i in range(side):
+        for i in range(SIDE):
             if whole and channel + LANES <= channels:
-                for j in range(side):
+                for j in range(SIDE):
                     d[i * SIDE + j] = load(corner + (i * width + j) * channels + channel)
             else:
-                for j in range(side):
+                for j in range(SIDE):
                     d[i * SIDE + j] = splat(0)
                     if <size_t>(top + i) < <size_t>height and <size_t>(left + j) < <size_t>width:
                         d[i * SIDE + j] = load_up_to(corner + (i * width + j) * channels + channel, channels - channel)
-            evaluate_patch(d + i * SIDE, 1, tile)
-        for j in range(side):
-            evaluate_patch(d + j, SIDE, tile)
-            for i in range(side):
-                store(points + (i * side + j) * point_step + channel, d[i * SIDE + j])
+            evaluate_patch(d + i * SIDE, 1)
+        for j in range(SIDE):
+            evaluate_patch(d + j, SIDE)
+            for i in range(SIDE):
+                store(points + (i * SIDE + j) * point_step + channel, d[i * SIDE + j])
 
 
 cdef inline void write_tile(
     Result result, const float* points, Py_ssize_t point_step, const Geometry* g, Place place,
-    Py_ssize_t first, Py_ssize_t end, int tile,
+    Py_ssize_t first, Py_ssize_t end,
 ) noexcept nogil:
     cdef Py_ssize_t line = g.x.outputs * result.stride, column, count, offset
     cdef Py_ssize_t corner = (place.image * g.y.outputs + place.y) * line + place.x * result.stride
-    cdef int height = min(tile, g.y.outputs - place.y), width = min(tile, g.x.outputs - place.x), side = tile + 2, i, j
+    cdef int height = min(TILE, g.y.outputs - place.y), width = min(TILE, g.x.outputs - place.x), i, j
     cdef vfloat[SIDE * SIDE] m
     cdef vfloat bias = splat(0), low = splat(result.finish.low), high = splat(result.finish.high), value
     for column from first <= column < end by LANES:
         count = end - column
         if result.finish.bias != NULL:
             bias = load_up_to(result.finish.bias + column, count)
-        for j in range(side):
-            for i in range(side):
-                m[i * SIDE + j] = load(points + (i * side + j) * point_step + column)
-            interpolate(m + j, SIDE, tile)
+        for j in range(SIDE):
+            for i in range(SIDE):
+                m[i * SIDE + j] = load(points + (i * SIDE + j) * point_step + column)
+            interpolate(m + j, SIDE)
         for i in range(height):
-            interpolate(m + i * SIDE, 1, tile)
+            interpolate(m + i * SIDE, 1)
             for j in range(width):
                 offset, value = corner + i * line + j * result.stride + column, m[i * SIDE + j] + bias
                 if result.residual != NULL:
@@ -204,17 +161,17 @@ cdef class WinogradConv(RangeKernel):
     cdef Epilogue epilogue
     cdef Finish finish, plain
     cdef Geometry geometry
-    cdef Py_ssize_t tile, tiles_down, tiles_across, tiles, block, panels, outputs
+    cdef Py_ssize_t tiles_down, tiles_across, tiles, block, panels, outputs
     cdef Py_ssize_t patch_size, patch_step, product_step
 
     def __init__(self, shape, window, WinogradWeights weights not None, Epilogue epilogue not None = PLAIN):
         cdef Geometry g = make_geometry(shape, window)
         if weights.shape[:3] != (*window.size, g.channels) or {*window.strides, *window.dilations} != {1}:
             raise ShapeError(f"a Winograd filter {weights.shape} does not fit {shape} and {window}")
-        self.geometry, self.weights, self.tile, self.outputs = g, weights.points, weights.tile, weights.shape[3]
+        self.geometry, self.weights, self.outputs = g, weights.points, weights.shape[3]
         self.epilogue, self.finish, self.plain = epilogue, epilogue.for_channels(self.outputs), (<Epilogue>PLAIN).finish
         self.overwrites = (1,) if self.finish.has_residual else ()
-        self.tiles_down, self.tiles_across = ceil_div(g.y.outputs, self.tile), ceil_div(g.x.outputs, self.tile)
+        self.tiles_down, self.tiles_across = ceil_div(g.y.outputs, TILE), ceil_div(g.x.outputs, TILE)
         self.tiles = g.images * self.tiles_down * self.tiles_across
         self.block, self.panels = even_step(self.tiles, BLOCK_TILES), ceil_div(self.outputs, PANEL)
         self.patch_size = round_up(g.channels, LANES)
@@ -243,7 +200,7 @@ cdef class WinogradConv(RangeKernel):
 
     cdef Place place(self, Py_ssize_t tile) noexcept nogil:
         cdef Py_ssize_t line = tile // self.tiles_across
-        return Place(line // self.tiles_down, line % self.tiles_down * self.tile, tile % self.tiles_across * self.tile)
+        return Place(line // self.tiles_down, line % self.tiles_down * TILE, tile % self.tiles_across * TILE)
 
     cdef void run_block(
         self, char** operands, float* patches, Py_ssize_t first_tile, Py_ssize_t first, Py_ssize_t end
@@ -255,26 +212,15 @@ cdef class WinogradConv(RangeKernel):
         cdef const float* table[BLOCK_TILES]
         cdef Left left
         cdef Result result
-        cdef Place place
         for i in range(tiles):
-            place = self.place(first_tile + i)
-            if self.tile == 2:
-                transform_patch(patches + i * self.patch_size, self.patch_step, images, g, place, 2)
-            else:
-                transform_patch(patches + i * self.patch_size, self.patch_step, images, g, place, 4)
+            transform_patch(patches + i * self.patch_size, self.patch_step, images, g, self.place(first_tile + i))
         for i in range(self.weights.groups):
             left = plain_rows(table, patches + i * self.patch_step, tiles, self.patch_size, g.channels)
-            if self.tile == 4:
-                left.block_depth = LARGE_TILE_DEPTH
             result = Result(products + i * self.product_step, NULL, columns, self.plain)
             multiply(&left, packed_matrix(self.weights, i), columns, first, end, &result)
         result = result_at(&self.finish, operands, 1, 0, self.outputs)
         for i in range(tiles):
-            place = self.place(first_tile + i)
-            if self.tile == 2:
-                write_tile(result, products + i * columns, self.product_step, g, place, first, end, 2)
-            else:
-                write_tile(result, products + i * columns, self.product_step, g, place, first, end, 4)
+            write_tile(result, products + i * columns, self.product_step, g, self.place(first_tile + i), first, end)
 
 
 cdef inline Py_ssize_t odd_cache_lines(Py_ssize_t floats) noexcept nogil:

@@ -11,7 +11,7 @@ from tfthaw.errors import ShapeError
 from tfthaw.kernels.cpu.simd.conv import Conv
 from tfthaw.kernels.cpu.simd.depthwise import DepthwiseConv
 from tfthaw.kernels.cpu.simd.packing import PackedWeights
-from tfthaw.kernels.cpu.simd.winograd import WinogradConv, WinogradWeights, best_tile
+from tfthaw.kernels.cpu.simd.winograd import WinogradConv, WinogradWeights, pays
 from tfthaw.kernels.cpu.windows import Window
 
 SAME = Window((3, 3), padding=((1, 1), (1, 1)))
@@ -56,28 +56,28 @@ def test_depthwise(strategy, data, images, channels, ending):
 
 
 @seeded
-@given(images, paddings, channels, channels, st.sampled_from([2, 4]), endings)
-def test_winograd(images, padding, inputs, outputs, tile, ending):
+@given(images, paddings, channels, channels, endings)
+def test_winograd(images, padding, inputs, outputs, ending):
     window = Window((3, 3), padding=padding)
     x, weights, scale = normal(*images, inputs), filter_of(window, inputs, outputs), np.linspace(0.5, 1, outputs)
-    kernel = partial(WinogradConv, x.shape, window, WinogradWeights(weights, tile, scale))
+    kernel = partial(WinogradConv, x.shape, window, WinogradWeights(weights, scale))
     check_with_epilogue(kernel, [x], convolve(x, window, weights) * scale, ending, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("side", "channels"), [(56, 64), (28, 128), (14, 256), (20, 512)])
 @pytest.mark.parametrize("rectified", [False, True])
-def test_the_chosen_winograd_tile_is_accurate_on_network_layers(side, channels, rectified):
+def test_winograd_is_accurate_on_network_layers(side, channels, rectified):
     x, weights = normal(1, side, side, channels), filter_of(SAME, channels, channels)
     if rectified:
         x = np.maximum(x, 0) * np.float32(2**0.5)
-    kernel = WinogradConv(x.shape, SAME, WinogradWeights(weights, best_tile(x.shape, SAME, channels)))
+    kernel = WinogradConv(x.shape, SAME, WinogradWeights(weights))
     check(kernel, [x], convolve(x, SAME, weights), rtol=1e-4, atol=1e-5)
 
 
 def test_winograd_is_declined_where_it_cannot_pay():
-    assert best_tile((1, 7, 7, 512), SAME, 512) is None
-    assert best_tile((1, 224, 224, 3), SAME, 64) is None
-    assert best_tile((1, 56, 56, 64), SAME._replace(strides=(2, 2)), 64) is None
+    assert not pays((1, 7, 7, 512), SAME, 512)
+    assert not pays((1, 224, 224, 3), SAME, 64)
+    assert not pays((1, 56, 56, 64), SAME._replace(strides=(2, 2)), 64)
 
 
 def test_a_filter_that_does_not_fit_is_refused():
