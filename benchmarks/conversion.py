@@ -5,29 +5,13 @@ usage: python -m benchmarks.conversion FOLDER... [--tf2onnx PYTHON] [--goal RATI
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import NamedTuple
+
+from benchmarks.racing import Cost, measure
 
 REPEATS = 2
-
-
-class Cost(NamedTuple):
-    seconds: float
-    mebibytes: float
-
-
-def measure(command: list[str]) -> Cost:
-    start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
-        _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"this failed: {' '.join(command)}")
-    return Cost(time.perf_counter() - start, usage.ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10))
 
 
 def convert(program: list[str], folder: Path) -> Cost:

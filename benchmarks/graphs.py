@@ -111,8 +111,12 @@ ENGINES = {
 
 
 def time_case(folder: Path, engine: str, seconds: float) -> Times:
-    call = ENGINES[engine](Case(folder))
-    actual, expected = np.asarray(call()[0]), np.load(folder / "expected.npz")["0"]
+    try:
+        call = ENGINES[engine](Case(folder))
+        actual, expected = np.asarray(call()[0]), np.load(folder / "expected.npz")["0"]
+    except Exception as error:
+        print(f"{engine} cannot run {folder.name}: {error!s:.200}", file=sys.stderr)
+        return {}
     if expected.dtype.kind == "f" and not np.abs(actual - expected).max() <= 1e-3 * np.abs(expected).max():
         print(f"{engine} is wrong on {folder.name}", file=sys.stderr)
         return {}
@@ -127,6 +131,7 @@ def main() -> int:
     )
     parser.add_argument("--goals", nargs=2, type=float, default=[1.0, 0.6], metavar=("MEAN", "WORST"))
     parser.add_argument("--seconds", type=float, default=1.5, help="how long to time each case")
+    parser.add_argument("--together", action="store_true", help="one process for each engine, not for each case too")
     parser.add_argument("--peer-python", default=sys.executable, help="an interpreter that has the other engines")
     parser.add_argument("--child", choices=ENGINES, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -136,12 +141,13 @@ def main() -> int:
         print(json.dumps({name: seconds for each in times for name, seconds in each.items()}))
         return 0
     table: dict[str, Times] = {engine: {} for engine in options.engines}
-    for folder in folders:
+    for group in [folders] if options.together else [[folder] for folder in folders]:
         for engine in options.engines:
             python = sys.executable if engine in (OURS, "exported") else options.peer_python
-            command = ("-m", "benchmarks.graphs", str(folder), f"--seconds={options.seconds}", "--child", engine)
+            command = ("-m", "benchmarks.graphs", *map(str, group), f"--seconds={options.seconds}", "--child", engine)
             table[engine] |= times_from_child(*command, python=python)
-    return 0 if meets_goals(report([folder.name for folder in folders], table), *options.goals) else 1
+    timed = [folder.name for folder in folders if any(folder.name in table[each] for each in table if each != OURS)]
+    return 0 if meets_goals(report(timed, table), *options.goals) else 1
 
 
 if __name__ == "__main__":

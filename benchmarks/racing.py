@@ -7,6 +7,9 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable
+from pathlib import Path
+from subprocess import DEVNULL
+from typing import NamedTuple
 
 OURS = "tfthaw"
 Times = dict[str, float]  # seconds, by the name of the case
@@ -26,10 +29,28 @@ def median_seconds(call: Callable[[], object], budget: float = 0.5) -> float:
     return statistics.median(times)
 
 
+def fair_environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name not in UNFAIR_SETTINGS}
+
+
+class Cost(NamedTuple):
+    seconds: float
+    mebibytes: float
+
+
+def measure(command: list[str], folder: Path | None = None) -> Cost:
+    """A fresh process, from its start to its end."""
+    start = time.perf_counter()
+    with subprocess.Popen(command, cwd=folder, env=fair_environment(), stdout=DEVNULL, stderr=DEVNULL) as child:
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"this failed: {' '.join(command)}")
+    return Cost(time.perf_counter() - start, usage.ru_maxrss / 2 ** (20 if sys.platform == "darwin" else 10))
+
+
 def times_from_child(*arguments: str, python: str = sys.executable) -> Times:
     """Run a script whose last line of output is its times as JSON. One that fails has no times."""
-    environment = {name: value for name, value in os.environ.items() if name not in UNFAIR_SETTINGS}
-    done = subprocess.run([python, *arguments], capture_output=True, text=True, env=environment)
+    done = subprocess.run([python, *arguments], capture_output=True, text=True, env=fair_environment())
     if done.returncode:
         print(*arguments, "failed:", done.stderr.strip()[-500:], file=sys.stderr)
         return {}

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfthaw.executor.caches import BoundedCache
 from tfthaw.executor.plan import Plan
+from tfthaw.executor.shape_keys import shape_key
 from tfthaw.graph import builder
 from tfthaw.graph.ir import MAX_PARTIAL_SIZE, Graph, Node, NotStaticError, Value
 from tfthaw.graph.types import TensorType
@@ -15,11 +16,6 @@ from tfthaw.graph.types import TensorType
 SHAPES_KEPT = 64
 SIGHTINGS_BEFORE_PLANNING = 4
 LARGE_OPERANDS = 100_000  # elements
-
-
-def _key(operands: Sequence[Any], constants: Collection[int]) -> tuple[Any, ...]:
-    shapes = [getattr(operand, "shape", None) for operand in operands]
-    return *shapes, *[np.asarray(operands[k]).tobytes() for k in constants]
 
 
 def _as_seen(node: Node, operands: Sequence[Any], constants: Collection[int]) -> list[Value]:
@@ -53,7 +49,7 @@ def checked(node: Node, function: Callable[..., Any]) -> Callable[..., Any]:
     passed: BoundedCache[tuple[Any, ...], None] = BoundedCache(SHAPES_KEPT)
 
     def call(*operands: Any) -> Any:
-        key = _key(operands, sizes)
+        key = shape_key(operands, sizes)
         if key not in passed:
             builder.infer(node.op, _as_seen(node, operands, sizes), node.attrs)
             passed.keep(key, None)
@@ -105,11 +101,11 @@ class Deferred(_Specialising):
         self.constants = constants
         return plan.run(operands)
 
-    def _cached(self, operands: Sequence[Any], constants: tuple[int, ...]) -> Plan:
+    def _cached(self, operands: tuple[Any, ...], constants: tuple[int, ...]) -> Plan:
         # The bytes of an object array are addresses, and large operands rarely come twice.
         if any(operands[k].size > MAX_PARTIAL_SIZE or operands[k].dtype.hasobject for k in constants):
             return self.plan(operands, constants)
-        key = constants, *_key(operands, constants)
+        key = constants, *shape_key(operands, constants)
         return self.plans.get(key) or self.plans.keep(key, self.plan(operands, constants))
 
 
@@ -123,7 +119,7 @@ class Stretch(_Specialising):
         self.sightings: BoundedCache[tuple[Any, ...], int] = BoundedCache(SHAPES_KEPT)
 
     def __call__(self, *operands: Any) -> list[Any]:
-        key = _key(operands, self.constants)
+        key = shape_key(operands, self.constants)
         plan = self.plans.get(key)
         if plan is None:
             seen = self.sightings.keep(key, self.sightings.get(key, 0) + 1)

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-import tfthaw.importer.lowering  # noqa: F401  (fills the registry)
 from tfthaw.errors import UnsupportedError
 from tfthaw.importer.built_node import BuiltNode
 from tfthaw.importer.call_sizes import callees, running_nodes
 from tfthaw.importer.frames import ENTER_OPS, EXIT_OPS, MERGE_OPS, NEXT_OPS, SWITCH_OPS
 from tfthaw.importer.gradients import GRADIENTS_OP
+from tfthaw.importer.lowering import has_lowering, import_all_families
 from tfthaw.importer.pruning import INPUT_OPS, INPUT_SOURCE_OPS
 from tfthaw.importer.registry import LOWERINGS, REFUSALS
 from tfthaw.importer.source import SourceGraph, SourceNode
@@ -19,6 +19,7 @@ _NODES_SHOWN = 5
 
 
 def supported_ops() -> set[str]:
+    import_all_families()
     return LOWERINGS.keys() | STRUCTURAL_OPS | INPUT_SOURCE_OPS
 
 
@@ -37,7 +38,7 @@ def unsupported_ops(graph: SourceGraph, nodes: Iterable[SourceNode]) -> dict[str
     """Each op among the nodes that cannot be run, with the names of its nodes."""
     missing = defaultdict(list)
     for node in nodes:
-        is_known = node.op in LOWERINGS or node.op in STRUCTURAL_OPS or node.op == GRADIENTS_OP
+        is_known = node.op in STRUCTURAL_OPS or node.op == GRADIENTS_OP or has_lowering(node.op)
         if not is_known and not isinstance(node, BuiltNode) and not graph.has_function(node.op):
             missing[node.op].append(node.name)
     return dict(sorted(missing.items()))

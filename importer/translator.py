@@ -19,6 +19,7 @@ from tfthaw.importer.built_node import BuiltNode
 from tfthaw.importer.call_sizes import check_inlined_size
 from tfthaw.importer.frames import EXIT_OPS, NEXT_OPS, SWITCH_OPS, Loop
 from tfthaw.importer.gradients import GRADIENTS_OP, WatchingScope, lower_gradients
+from tfthaw.importer.lowering import has_lowering
 from tfthaw.importer.pruning import INPUT_OPS, function_targets, prune
 from tfthaw.importer.registry import LOWERINGS, NodeContext
 from tfthaw.importer.schedule import Conditional, Pick, Schedule, Step, branch_count, schedule
@@ -238,7 +239,7 @@ class _Walk:
         return run(tail, final)
 
     def lower(self, node: SourceNode, inputs: list[Value]) -> Sequence[Value]:
-        if node.op not in LOWERINGS and not isinstance(node, BuiltNode):
+        if not isinstance(node, BuiltNode) and not has_lowering(node.op):
             return self.call(FunctionRef(node.op, node.attrs), [_dereferenced(value) for value in inputs])
         if node.op == "Const" and not self.callers and node.name in self.translator.frozen_variables:
             initial = node.attrs["value"]

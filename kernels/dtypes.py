@@ -59,7 +59,11 @@ def finite_range(dtype: DType) -> tuple[Any, Any]:
 
 def zeros(shape: tuple[int, ...], dtype: DType) -> Array:
     """Zeros as TensorFlow has them: empty for strings."""
-    return np.full(shape, b"", STRING) if dtype == STRING else np.zeros(shape, dtype)
+    if dtype != STRING:
+        return np.zeros(shape, dtype)
+    strings = np.empty(shape, STRING)
+    strings.fill(b"")  # np.full would make a new object for each element
+    return strings
 
 
 def name_of(dtype: DType) -> str:

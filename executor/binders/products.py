@@ -136,7 +136,7 @@ def _convolution(found: Product, around: Surroundings) -> Kernel:
     shape, window = as_images(x, weights.static_shape[:-2], found.root)
     groups, (depth, outputs) = found.root.attrs["groups"], weights.static_shape[-2:]
     filters, derive = weights.array.reshape(*window.size, depth, outputs), around.weights.derive
-    if groups == outputs and depth == 1:
+    if 1 < groups == outputs and depth == 1:
         taps = derive(found.key("depthwise"), lambda: (filters[:, :, 0] * found.affine.scale).astype(FLOAT32))
         return DepthwiseConv(shape, window, taps, found.epilogue)
     if groups == 1 and winograd.pays(shape, window, outputs):

@@ -10,8 +10,8 @@ from tfthaw.graph.ir import Value
 from tfthaw.graph.types import TensorType, Type, merge_shapes, normalise_axis
 from tfthaw.kernels import dtypes, indexing
 from tfthaw.kernels.cpu import gather as gather_kernels
+from tfthaw.kernels.cpu import positions, searching, segments
 from tfthaw.kernels.cpu import scatter as scatter_kernels
-from tfthaw.kernels.cpu import searching, segments
 from tfthaw.kernels.dtypes import Array
 
 # The name of one of the kernels' combiners, or a function of (stored, update) arrays such as a compiled region.
@@ -78,7 +78,7 @@ def segment_reduce(data: Value, ids: Value, count: Value | None = None, *, reduc
     return TensorType(data.dtype, (rows, *data.dims[1:]))
 
 
-@core_op(searching.nonzero)
+@core_op(positions.nonzero)
 def nonzero(x: Value) -> Type:
     """A row of coordinates for each element that is true or not zero."""
     return TensorType(dtypes.INT64, (None, None if x.shape is None else x.rank))

@@ -8,6 +8,7 @@ from tfthaw.graph.builder import core_op, multiple_core_op
 from tfthaw.graph.checks import dims_of_rank
 from tfthaw.graph.ir import Value
 from tfthaw.graph.types import Shape, TensorType, Type, merge_shapes
+from tfthaw.kernels.cpu import positions
 from tfthaw.kernels.cpu import sparse as kernels
 from tfthaw.kernels.dtypes import BOOL, INT64
 
@@ -39,7 +40,7 @@ def sparse_fill_rows(indices: Value, row_count: Value) -> tuple[Type, Type, Type
     return TensorType(INT64, (None, _dims(indices)[1])), TensorType(INT64, (None,)), TensorType(BOOL, (rows,))
 
 
-@core_op(kernels.is_ordered)
+@core_op(positions.is_ordered)
 def sparse_is_ordered(indices: Value) -> Type:
     """Whether the indices are in row-major order, without repeats."""
     _dims(indices)

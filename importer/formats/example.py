@@ -12,8 +12,9 @@ from google.protobuf.message import DecodeError
 from tfthaw.errors import InputError, ShapeError
 from tfthaw.importer.formats.messages import message_class
 from tfthaw.kernels import dtypes
+from tfthaw.kernels.cpu.positions import coordinates
 from tfthaw.kernels.dtypes import INT64, Array, DType
-from tfthaw.kernels.host.rows import as_sparse, coordinates, elements, flatten, lengths_of, splits_of
+from tfthaw.kernels.host.rows import as_sparse, elements, flatten, lengths_of, splits_of
 from tfthaw.kernels.limits import check_tensor_size
 
 _KINDS = {dtypes.STRING: "bytes_list", dtypes.FLOAT32: "float_list", INT64: "int64_list"}

@@ -8,6 +8,7 @@ import numpy as np
 from tfthaw.errors import InputError
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.cpu import special
+from tfthaw.kernels.cpu.positions import equal_to_string
 from tfthaw.kernels.dtypes import Array, DType
 
 
@@ -149,6 +150,8 @@ def binary(a: Array, b: Array, *, function: str) -> Any:
 
 
 def compare(a: Array, b: Array, *, function: str) -> Any:
+    if b.dtype.hasobject and b.ndim == 0 and function in ("equal", "not_equal"):  # how padding is found
+        return equal_to_string(a, b.item()) != (function == "not_equal")
     return COMPARE[function](a, b)
 
 

@@ -30,7 +30,6 @@ from tfthaw.kernels.indexing import (
 Function: TypeAlias = Callable[[Any, Any], Any]
 
 LAYOUTS = ("full", "scalar", "row", "gathered", "computed")
-_STRING_COMBINERS: dict[str, Function] = {"add": operator.add, "replace": lambda stored, update: update}
 
 
 @dataclass(frozen=True)
@@ -99,8 +98,15 @@ def scatter(
     start, indices, updates = plain(target), plain_indices(indices), plain(updates)
     if not target.size:
         result = start.copy()
+    elif target.dtype == STRING and combiner == "replace":
+        numbers = np.arange(updates.size).reshape(updates.shape)
+        sources = scatter(
+            np.full(start.shape, -1), indices, numbers, combiner=name, axis=axis, vectors=vectors, out_of_range="drop"
+        )
+        result, written = start.copy(), sources >= 0
+        result[written] = updates.ravel()[sources[written]]
     elif callable(combiner) or target.dtype == STRING:
-        function = combiner if callable(combiner) else _STRING_COMBINERS[combiner]
+        function = combiner if callable(combiner) else operator.add
         result = _scatter_slices(start.copy(), indices, updates, function, axis % target.ndim, vectors)
     else:
         if out is not None and try_scatter(start, indices, updates, name, axis, vectors, out_of_range, out) is out:

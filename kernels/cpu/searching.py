@@ -5,15 +5,15 @@ import math
 import numpy as np
 
 from tfthaw.kernels.cpu.elementwise import widen
+from tfthaw.kernels.cpu.positions import unique_integers
 from tfthaw.kernels.dtypes import Array
 
 
-def nonzero(x: Array) -> Array:
-    return np.argwhere(x)
-
-
 def unique(x: Array) -> tuple[Array, Array, Array]:
-    firsts, places, counts = _by_appearance(*np.unique(widen(x), True, True, True, equal_nan=False)[1:])
+    if x.dtype.kind in "biu":
+        firsts, places, counts = unique_integers(x)
+    else:
+        firsts, places, counts = _by_appearance(*np.unique(widen(x), True, True, True, equal_nan=False)[1:])
     return x[firsts], places, counts
 
 
@@ -32,7 +32,7 @@ def _by_appearance(firsts: Array, inverse: Array, counts: Array) -> tuple[Array,
 def searchsorted(rows: Array, values: Array, *, right: bool) -> Array:
     found = np.empty(values.shape, np.int64)
     for position, (row, wanted) in enumerate(zip(widen(rows), widen(values), strict=True)):
-        found[position] = np.searchsorted(row, wanted, "right" if right else "left")
+        found[position] = row.searchsorted(wanted, "right" if right else "left")
     if not right:  # nothing is less than NaN
         found[values != values] = 0
     return found

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from tfthaw.errors import InputError, ShapeError
+from tfthaw.kernels.cpu import positions
 from tfthaw.kernels.dtypes import INT64, Array
 from tfthaw.kernels.indexing import check_indices
 from tfthaw.kernels.limits import check_tensor_size
@@ -29,19 +30,12 @@ def reshape(indices: Array, shape: Array, wanted: Array) -> tuple[Array, Array]:
     return result, np.array(new, INT64)
 
 
-def fill_rows(indices: Array, row_count: Array) -> tuple[Array, Array, Array]:
-    rows, count = indices[:, 0], int(row_count)
+def fill_rows(indices: Array, row_count: Array) -> tuple[Array, Array, Array] | None:
+    count = int(row_count)
+    if count < 0:
+        raise InputError(f"a sparse tensor cannot have {count} rows")
     check_tensor_size((count, indices.shape[1]), INT64.itemsize)
-    check_indices(rows, count)
-    empty = np.bincount(rows, minlength=count) == 0
-    (missing,) = empty.nonzero()
-    filled = np.zeros((len(rows) + len(missing), indices.shape[1]), INT64)
-    filled[: len(rows)], filled[len(rows) :, 0] = indices, missing
-    order = filled[:, 0].argsort(kind="stable")
-    return filled[order], np.minimum(order, len(rows)), empty
-
-
-def is_ordered(indices: Array) -> bool:
-    steps = indices[1:] - indices[:-1]
-    # The first axis along which two neighbours differ outweighs all the later ones.
-    return bool((np.sign(steps) @ (1 << np.arange(indices.shape[1])[::-1]) > 0).all())
+    filled = positions.fill_rows(indices, count)
+    if filled is None:
+        check_indices(indices[:, 0], count)
+    return filled

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tfthaw.errors import InputError, ShapeError
+from tfthaw.kernels.cpu.positions import coordinates
 from tfthaw.kernels.dtypes import INT64, STRING, Array
 from tfthaw.kernels.host import hashing
-from tfthaw.kernels.host.rows import coordinates, split_rows, splits_of
+from tfthaw.kernels.host.rows import split_rows, splits_of
 from tfthaw.kernels.host.sparse import check_bounds, tensors
 from tfthaw.kernels.limits import check_tensor_size
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfthaw.errors import InputError
+from tfthaw.kernels.cpu.positions import coordinates
 from tfthaw.kernels.dtypes import INT64, STRING, Array, DType
 
 
@@ -37,15 +38,6 @@ def split_rows(values: Any, splits: Array) -> list[Any]:
     if not splits.size or splits[0] != 0 or splits[-1] != len(values) or (splits[1:] < splits[:-1]).any():
         raise InputError(f"row splits must rise from 0 to the number of values, {len(values)}: {splits[:8].tolist()}")
     return [values[start:stop] for start, stop in pairwise(splits.tolist())]
-
-
-def coordinates(lengths: Array) -> Array:
-    """The row and the column of each element of rows with these lengths."""
-    rows = np.arange(len(lengths)).repeat(lengths)
-    indices = np.empty((len(rows), 2), INT64)
-    indices[:, 0] = rows
-    indices[:, 1] = np.arange(len(rows)) - (lengths.cumsum() - lengths)[rows]
-    return indices
 
 
 def as_sparse(rows: Sequence[Any], dtype: DType) -> tuple[Array, Array, Array]:

@@ -9,9 +9,9 @@ import numpy as np
 from tfthaw.errors import BadIndexError, InputError, ShapeError
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.cpu.elementwise import BINARY, widen
+from tfthaw.kernels.cpu.positions import coordinates
 from tfthaw.kernels.cpu.segments import segment_reduce
 from tfthaw.kernels.dtypes import INT64, Array
-from tfthaw.kernels.host.rows import coordinates
 
 
 class Sparse(NamedTuple):

@@ -8,8 +8,9 @@ import pytest
 import tfthaw
 from tfthaw.errors import FormatError, InputError, UnsupportedError
 from tfthaw.importer.op_registry import definition_of
-from tfthaw.importer.registry import LOWERINGS, REFUSALS
+from tfthaw.importer.registry import REFUSALS
 from tfthaw.importer.source import SourceGraph, SourceModel, SourceNode, TensorName
+from tfthaw.importer.support import supported_ops
 from tfthaw.kernels.dtypes import INT32, INT64, STRING
 
 
@@ -115,7 +116,8 @@ def test_a_saved_model_restores_its_tables(tmp_path):
 
 
 def test_refused_ops_are_real_and_give_their_reason():
-    assert all(definition_of(op) is not None and op not in LOWERINGS for op in REFUSALS)
+    supported = supported_ops()
+    assert REFUSALS and all(definition_of(op) is not None and op not in supported for op in REFUSALS)
     model = table_model("HashTableV2", INT64, node("read", "ReadFile", "keys"))
     with pytest.raises(UnsupportedError, match=r"ReadFile \(it reads files"):
         model.run("read", {"keys": "words.txt"})

@@ -1,0 +1,134 @@
+"""Index bookkeeping that takes one pass. Feature columns do a lot of it, on arrays too short for NumPy to pay."""
+
+cimport numpy as cnp
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
+from cpython.ref cimport PyObject
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.string cimport memcmp
+
+cdef extern from "numpy/arrayobject.h":
+    cnp.npy_intp PyArray_CountNonzero(cnp.ndarray) except -1
+
+cnp.import_array()
+
+
+cdef cnp.ndarray as_int64(array):
+    return cnp.PyArray_FROM_OTF(array, cnp.NPY_INT64, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST)
+
+
+cdef cnp.ndarray zeros(Py_ssize_t length, Py_ssize_t width=-1):
+    cdef cnp.npy_intp[2] shape = [length, width]
+    return cnp.PyArray_ZEROS(1 if width < 0 else 2, shape, cnp.NPY_INT64, 0)
+
+
+def unique_integers(integers):
+    cdef cnp.ndarray x = as_int64(integers)
+    cdef Py_ssize_t length = cnp.PyArray_SIZE(x), distinct = 0, j, at
+    cdef int bits = 1
+    while (<Py_ssize_t>1 << bits) < 2 * length:
+        bits += 1
+    cdef cnp.ndarray table = zeros(<Py_ssize_t>1 << bits), firsts = zeros(length), places = zeros(length)
+    cdef cnp.ndarray counts = zeros(length)
+    cdef int64_t* values = <int64_t*>x.data
+    cdef int64_t* entries = <int64_t*>table.data  # a place plus one, or zero
+    cdef int64_t* first = <int64_t*>firsts.data
+    cdef uint64_t mixed
+    for j in range(length):
+        mixed = <uint64_t>values[j] * 0x9E3779B97F4A7C15ULL
+        at = (mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93ULL >> (64 - bits)
+        while entries[at] and values[first[entries[at] - 1]] != values[j]:
+            at = (at + 1) & ((<Py_ssize_t>1 << bits) - 1)
+        if not entries[at]:
+            first[distinct] = j
+            distinct += 1
+            entries[at] = distinct
+        (<int64_t*>places.data)[j] = entries[at] - 1
+        (<int64_t*>counts.data)[entries[at] - 1] += 1
+    return firsts[:distinct], places, counts[:distinct]
+
+
+def nonzero(array):
+    cdef cnp.ndarray x = cnp.PyArray_FROM_OTF(array, cnp.NPY_BOOL, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST)
+    cdef Py_ssize_t rank = x.ndim, count = PyArray_CountNonzero(x), found = 0, axis, column
+    cdef cnp.ndarray result = zeros(count, rank)
+    cdef Py_ssize_t length = x.shape[rank - 1] if rank else 0
+    cdef int64_t[64] line = [0] * 64  # the coordinates of the line along the last axis
+    cdef uint8_t* flags = <uint8_t*>x.data
+    cdef int64_t* out = <int64_t*>result.data
+    while rank and found < count and flags < <uint8_t*>x.data + cnp.PyArray_SIZE(x):
+        for column in range(length):
+            if flags[column] and found < count:
+                for axis in range(rank - 1):
+                    out[found * rank + axis] = line[axis]
+                out[found * rank + rank - 1] = column
+                found += 1
+        flags += length
+        for axis in range(rank - 2, -1, -1):
+            line[axis] += 1
+            if line[axis] < x.shape[axis]:
+                break
+            line[axis] = 0
+    return result
+
+
+def is_ordered(indices):
+    cdef cnp.ndarray x = as_int64(indices)
+    cdef Py_ssize_t width = x.shape[1], j, axis
+    cdef int64_t* row
+    for j in range(1, x.shape[0]):
+        row, axis = <int64_t*>x.data + j * width, 0
+        while axis < width and row[axis] == row[axis - width]:
+            axis += 1
+        if axis == width or row[axis] < row[axis - width]:
+            return False
+    return True
+
+
+def fill_rows(indices, Py_ssize_t row_count):
+    cdef cnp.ndarray x = as_int64(indices), starts = zeros(row_count + 1)
+    cdef Py_ssize_t length = x.shape[0], width = x.shape[1], j, axis, total = 0
+    cdef cnp.ndarray empty = cnp.PyArray_ZEROS(1, [row_count], cnp.NPY_BOOL, 0)
+    cdef int64_t* given = <int64_t*>x.data
+    cdef int64_t* start = <int64_t*>starts.data
+    for j in range(length):
+        if not width or <uint64_t>given[j * width] >= <uint64_t>row_count:
+            return None
+        start[given[j * width]] += 1
+    for j in range(row_count):
+        empty.data[j] = start[j] == 0
+        start[j], total = total, total + max(start[j], 1)
+    cdef cnp.ndarray filled = zeros(total, width), sources = zeros(total)
+    for j in range(row_count if width else 0):
+        if empty.data[j]:
+            (<int64_t*>filled.data)[start[j] * width], (<int64_t*>sources.data)[start[j]] = j, length
+    for j in range(length):
+        total = start[given[j * width]]
+        start[given[j * width]] += 1
+        (<int64_t*>sources.data)[total] = j
+        for axis in range(width):
+            (<int64_t*>filled.data)[total * width + axis] = given[j * width + axis]
+    return filled, sources, empty
+
+
+def equal_to_string(strings, bytes string not None):
+    cdef cnp.ndarray x = cnp.PyArray_FROM_OTF(strings, cnp.NPY_OBJECT, cnp.NPY_ARRAY_IN_ARRAY)
+    cdef cnp.ndarray result = cnp.PyArray_EMPTY(x.ndim, x.shape, cnp.NPY_BOOL, 0)
+    cdef Py_ssize_t length = len(string), j
+    for j in range(cnp.PyArray_SIZE(x)):
+        item = <bytes?>(<PyObject**>x.data)[j]
+        result.data[j] = PyBytes_GET_SIZE(item) == length and not memcmp(PyBytes_AS_STRING(item), <char*>string, length)
+    return result
+
+
+def coordinates(lengths):
+    cdef cnp.ndarray x = as_int64(lengths)
+    cdef Py_ssize_t total = 0, row, column
+    for row in range(x.shape[0]):
+        total += max((<int64_t*>x.data)[row], 0)
+    cdef cnp.ndarray result = zeros(total, 2)
+    cdef int64_t* out = <int64_t*>result.data
+    for row in range(x.shape[0]):
+        for column in range((<int64_t*>x.data)[row]):
+            out[0], out[1] = row, column
+            out += 2
+    return result
