@@ -9,6 +9,7 @@ import numpy as np
 
 from tfthaw.kernels.conversion import is_on_gpu
 from tfthaw.kernels.cpu import eager
+from tfthaw.kernels.cpu.simd.gather import try_small_gather
 from tfthaw.kernels.cpu.simd.scatter import try_scatter
 
 _HOST_TYPES = frozenset({np.ndarray, list, tuple, int, float, type(None)})
@@ -72,12 +73,14 @@ def scatter_nd(
 
 def gather(params: Any, indices: Any, axis: Any = 0, batch_dims: int = 0) -> Any:
     """The slices of `params` along `axis` that the indices name; the first `batch_dims` axes of both are paired."""
-    return _home(params, indices, axis).gather(params, indices, axis, batch_dims)
+    result = try_small_gather(params, indices, axis, False) if type(batch_dims) is int and not batch_dims else None
+    return _home(params, indices, axis).gather(params, indices, axis, batch_dims) if result is None else result
 
 
 def gather_nd(params: Any, indices: Any, out_of_range: str = "error") -> Any:
     """The slices of `params` that the tuples along the last axis of `indices` name. `out_of_range` may be "zero"."""
-    return _home(params, indices).gather_nd(params, indices, out_of_range)
+    result = try_small_gather(params, indices, 0, True) if out_of_range == "error" else None
+    return _home(params, indices).gather_nd(params, indices, out_of_range) if result is None else result
 
 
 def segment_reduce(data: Any, segment_ids: Any, reduction: str = "sum", num_segments: Any = None) -> Any:

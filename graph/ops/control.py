@@ -36,7 +36,7 @@ def fail(*, error: Error) -> list[Type]:
 
 
 def _check(condition: Array, *details: Array, message: str) -> tuple[()]:
-    if not condition.all():
+    if not (condition.item() if condition.size == 1 else condition.all()):
         shown = [detail.item() if detail.ndim == 0 else detail.ravel()[:6].tolist() for detail in details]
         words = [item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in shown]
         raise InputError(" ".join([message, *words]))

@@ -10,6 +10,7 @@ from tfthaw.kernels.conversion import to_indices, to_integer, to_scatter_operand
 from tfthaw.kernels.cpu import gather as gathers
 from tfthaw.kernels.cpu import scatter as scatters
 from tfthaw.kernels.cpu import segments
+from tfthaw.kernels.cpu.simd.scatter import try_scatter
 from tfthaw.kernels.dtypes import Array
 from tfthaw.kernels.indexing import check_choice
 from tfthaw.kernels.limits import check_tensor_size
@@ -34,6 +35,8 @@ def scatter_nd(indices: Any, updates: Any, shape: Any, combiner: Combiner) -> Ar
     updates, shape = to_tensor(updates, "updates"), to_shape(shape)
     check_tensor_size(shape, updates.itemsize)
     target = dtypes.zeros(shape, updates.dtype)
+    if try_scatter(target, indices, updates, combiner, 0, True, "error", target) is target:
+        return target
     indices, updates = to_scatter_operands(indices, updates, target.dtype, True)
     return scatters.scatter(target, indices, updates, combiner=combiner, vectors=True, out=target)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfthaw.kernels.cpu.kernel import Kernel
 from tfthaw.kernels.cpu.operands import INDEX_DTYPES, plain, plain_indices
-from tfthaw.kernels.cpu.simd.gather import GatherKernel
+from tfthaw.kernels.cpu.simd.gather import GatherKernel, try_small_gather
 from tfthaw.kernels.dtypes import INT64, Array, DType, zeros
 from tfthaw.kernels.indexing import Shape, check_choice, check_indices, gather_nd_shape, gather_shape
 from tfthaw.kernels.limits import check_tensor_size
@@ -18,6 +18,8 @@ Sizes = tuple[int, ...]
 
 def gather(params: Array, indices: Array, *, axis: int = 0, batch_dims: int = 0) -> Array:
     """The slices of `params` along `axis` that the indices name; the first `batch_dims` axes of both are paired."""
+    if not batch_dims and (result := try_small_gather(params, indices, axis, False)) is not None:
+        return result
     indices = plain_indices(indices)
     return _run(params, indices, *_prepare(params.dtype, indices.dtype, params.shape, indices.shape, axis, batch_dims))
 

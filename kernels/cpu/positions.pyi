@@ -18,3 +18,6 @@ def fill_rows(indices: Array, row_count: int) -> tuple[Array, Array, Array] | No
 def equal_to_string(strings: Array, string: bytes) -> Array: ...
 def coordinates(lengths: Array) -> Array:
     """The row and the column of each element of rows with these lengths."""
+
+def first_descent(integers: Array) -> int:
+    """The first position in a vector that holds less than the one before it, or 0."""

@@ -132,3 +132,13 @@ def coordinates(lengths):
             out[0], out[1] = row, column
             out += 2
     return result
+
+
+def first_descent(integers):
+    cdef cnp.ndarray x = as_int64(integers)
+    cdef int64_t* values = <int64_t*>x.data
+    cdef Py_ssize_t j
+    for j in range(1, x.shape[0]):
+        if values[j] < values[j - 1]:
+            return j
+    return 0

@@ -3,6 +3,8 @@
 import numpy as np
 
 from tfthaw.errors import InputError, ShapeError
+from tfthaw.kernels.cpu.operands import plain_indices
+from tfthaw.kernels.cpu.positions import first_descent
 from tfthaw.kernels.cpu.scatter import scatter
 from tfthaw.kernels.dtypes import Array, DType, finite_range, is_complex, is_float, is_integer, name_of
 from tfthaw.kernels.indexing import check_choice, check_index_dtype, check_indices, format_shape
@@ -27,7 +29,9 @@ def segment_reduce(data: Array, ids: Array, count: int | None = None, *, reducti
 
     shape = (count, *data.shape[1:])
     check_tensor_size(shape, data.itemsize)
-    result = np.full(shape, _identity(data, reduction), data.dtype.newbyteorder("="))
+    result = np.zeros(shape, data.dtype if data.dtype.isnative else data.dtype.newbyteorder("="))
+    if identity := _identity(data, reduction):
+        result.fill(identity)
     scatter(result, ids, data, combiner=COMBINERS[reduction], out=result)
     if reduction in ("sum", "prod") or not result.size:
         return result
@@ -51,9 +55,7 @@ def _check_operands(data: Array, ids: Array) -> None:
             "segment_ids must be a vector with one id for each row of data; "
             f"got data {format_shape(data.shape)}, segment_ids {format_shape(ids.shape)}"
         )
-    descends = ids[1:] < ids[:-1]
-    if descends.any():
-        at = int(descends.argmax()) + 1
+    if at := first_descent(plain_indices(ids)):
         raise InputError(f"segment_ids must be sorted, but segment_ids[{at}] = {ids[at]} follows {ids[at - 1]}")
 
 

@@ -3,6 +3,8 @@ from collections.abc import Callable
 from tfthaw.kernels.cpu.kernel import Kernel
 from tfthaw.kernels.dtypes import Array
 
+def try_small_gather(params: object, indices: object, axis: object, vectors: bool) -> Array | None: ...
+
 class GatherKernel(Kernel):
     def __init__(
         self,

@@ -1,5 +1,6 @@
 """Gather: copies rows out of an array seen as [batches, planes, rows, row_bytes]."""
 
+cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
@@ -13,11 +14,14 @@ from tfthaw.kernels.cpu.simd.index_blocks cimport (
     describe,
     prefetch_distance,
     prefetch_row,
+    product,
     row_numbers,
 )
 
 cdef extern from "specialise.h":
     pass
+
+cnp.import_array()
 
 cdef enum:
     TASK_BYTES = 131072
@@ -101,6 +105,40 @@ cdef void gather_task(void* context, Py_ssize_t task, int worker) noexcept nogil
             position = 0
             plane += 1
             batch += plane == (batch + 1) * job.planes
+
+
+def try_small_gather(params, indices, axis, bint vectors):
+    """Gather if the job is brief and valid and the arrays are usable as they are; otherwise return None."""
+    if not (cnp.PyArray_CheckExact(params) and cnp.PyArray_CheckExact(indices) and type(axis) is int):
+        return None
+    cdef cnp.ndarray table = params, picks = indices
+    cdef int rank = table.ndim, batch_rank = picks.ndim - vectors, k
+    if not (cnp.PyArray_ISCARRAY_RO(table) and cnp.PyArray_ISCARRAY_RO(picks) and cnp.PyArray_ISNUMBER(table)):
+        return None
+    if batch_rank < 0 or not 0 <= axis < rank or not cnp.PyArray_ISSIGNED(picks) or cnp.PyArray_ITEMSIZE(picks) < 4:
+        return None
+    cdef Py_ssize_t first = axis, depth = picks.shape[batch_rank] if vectors else 1
+    if depth > rank - first or rank - depth + batch_rank > MAX_DEPTH // 2:
+        return None
+    cdef Py_ssize_t* sizes = <Py_ssize_t*>table.shape
+    cdef Job job
+    cdef Py_ssize_t count = product(<Py_ssize_t*>picks.shape, batch_rank)
+    describe(&job.indices, cnp.PyArray_ITEMSIZE(picks) == 8, count, sizes + first, depth)
+    job.planes = product(sizes, first)
+    job.row_bytes = product(sizes + first + depth, rank - first - depth) * cnp.PyArray_ITEMSIZE(table)
+    if not 0 < <double>job.planes * job.indices.count * job.row_bytes <= <double>TASK_BYTES:
+        return None
+    cdef cnp.npy_intp shape[MAX_DEPTH]
+    for k in range(rank - depth):
+        shape[k if k < first else k + batch_rank] = sizes[k if k < first else k + depth]
+    for k in range(batch_rank):
+        shape[first + k] = picks.shape[k]
+    cdef cnp.ndarray out = cnp.PyArray_EMPTY(rank - depth + batch_rank, shape, cnp.PyArray_TYPE(table), 0)
+    job.params, job.indices.data, job.out = table.data, picks.data, out.data
+    job.out_rows = job.task_rows = job.planes * job.indices.count
+    job.distance = job.zeroes_bad_rows = job.failed = 0
+    gather_task(&job, 0, 0)
+    return None if job.failed else out
 
 
 cdef class GatherKernel(Kernel):
