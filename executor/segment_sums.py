@@ -35,7 +35,7 @@ class _Expander(Rewriter):
             return [sums]
         sizes = ops.scatter(ops.zeros([count], dtypes.INT32), ids, ops.constant(1, dtypes.INT32))
         divisors = ops.cast(ops.apply("maximum", sizes, 1), dtype=data.dtype)
-        return [sums / ops.unsqueeze(divisors, axes=tuple(range(1, data.rank)))]
+        return [sums / ops.along_rows(divisors, data)]
 
     def _again(self, value: Value, depth: int) -> Value:
         """Made anew here, to be planned together with the scatter once the number of segments is known."""

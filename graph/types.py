@@ -9,6 +9,7 @@ from tfthaw.errors import ShapeError
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.dtypes import DType
 from tfthaw.kernels.indexing import format_shape
+from tfthaw.kernels.state import Stateful
 
 Shape: TypeAlias = tuple[int | None, ...]  # None is an unknown size
 
@@ -53,7 +54,7 @@ class Resource:
     """Something that outlives a run: a variable, a table or a random generator. Its name is its identity."""
 
     name: str
-    create: Callable[[], Any] = field(compare=False)  # makes a tfthaw.kernels.state.Stateful
+    create: Callable[[], Stateful] = field(compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -80,10 +80,6 @@ def definition_of(op: str) -> OpDefinition | None:
     return _decode_definition(op) if op in _encoded_rows() else None
 
 
-def all_op_names() -> list[str]:
-    return list(_encoded_rows())
-
-
 @functools.cache
 def _encoded_rows() -> dict[str, str]:
     """The table has one op a line, so that only the ops in use need decoding."""

@@ -9,20 +9,20 @@ from tfthaw.graph.rewriter import Rewriter
 from tfthaw.kernels import dtypes
 
 
-def _along_rows(x: Value, reduction: str) -> Value:
+def _reduce_last_axis(x: Value, reduction: str) -> Value:
     return ops.reduce(x, reduction=reduction, axes=(-1,), keep_dims=True)
 
 
 def _softmax(x: Value, *, log: bool) -> Value:
-    shifted = x - _along_rows(x, "max")
+    shifted = x - _reduce_last_axis(x, "max")
     powers = ops.apply("exp", shifted)
-    total = _along_rows(powers, "sum")
+    total = _reduce_last_axis(powers, "sum")
     return shifted - ops.apply("log", total) if log else powers / total
 
 
 def _layer_norm(x: Value, gain: Value, bias: Value, *, epsilon: float) -> Value:
-    centred = x - _along_rows(x, "mean")
-    return centred / ops.apply("sqrt", _along_rows(ops.apply("square", centred), "mean") + epsilon) * gain + bias
+    centred = x - _reduce_last_axis(x, "mean")
+    return centred / ops.apply("sqrt", _reduce_last_axis(ops.apply("square", centred), "mean") + epsilon) * gain + bias
 
 
 def _lrn(x: Value, *, radius: int, bias: float, alpha: float, beta: float) -> Value:

@@ -27,7 +27,7 @@ def softmax(x: Value, *, log: bool, result: Type) -> Value:
 def layer_norm(x: Value, gain: Value, bias: Value, *, epsilon: float, result: Type) -> Value:
     if opset() >= 17 and x.dtype != dtypes.FLOAT64:  # the op keeps its epsilon and its statistics in float32
         return call("LayerNormalization", x, gain, bias, result=result, epsilon=float(epsilon))
-    wide = ops.cast(x, dtype=dtypes.FLOAT32) if dtypes.is_half(x.dtype) else x
+    wide = ops.widen(x)
     centred = wide - ops.reduce(wide, reduction="mean", axes=(-1,), keep_dims=True)
     variance = ops.reduce(centred * centred, reduction="mean", axes=(-1,), keep_dims=True)
     return ops.cast(centred / ops.apply("sqrt", variance + epsilon), dtype=x.dtype) * gain + bias

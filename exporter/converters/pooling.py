@@ -58,7 +58,7 @@ def pool(x: Value, *, reduction: str, result: Type, **geometry: Any) -> Value:
     if reduction == "max":
         lowest = dtypes.finite_range(x.dtype)[0]
         return functools.reduce(lambda a, b: ops.apply("maximum", b, a), window.taps(x, lowest), lowest)
-    wide = ops.cast(x, dtype=dtypes.FLOAT32) if dtypes.is_half(x.dtype) else x
+    wide = ops.widen(x)
     return ops.cast(_sum(window.taps(wide)) / _counts(wide, window), dtype=x.dtype)
 
 
@@ -105,7 +105,7 @@ def lrn(x: Value, *, radius: int, bias: float, alpha: float, beta: float, result
         return call_on_image(
             "LRN", x, result=result, size=size, alpha=float(alpha * size), beta=float(beta), bias=float(bias)
         )
-    wide = ops.cast(x, dtype=dtypes.FLOAT32) if dtypes.is_half(x.dtype) else x
+    wide = ops.widen(x)
     squares = ops.pad(wide * wide, [[0, 0]] * (x.rank - 1) + [[radius, radius]], ops.constant(0, wide.dtype))
     sums = _sum([squares[..., start : start + 1 - size or None] for start in range(size)])
     return ops.cast(wide * (sums * alpha + bias) ** -beta, dtype=x.dtype)

@@ -19,13 +19,9 @@ _NARROWEST_ROW = 8
 _FEWEST_UPDATES = 1024
 
 
-def along_rows(vector: Value, like: Value) -> Value:
-    return ops.unsqueeze(vector, axes=tuple(range(1, like.rank)))
-
-
 def reduce_elements(rows: Value, ids: Value, updates: Value, reduction: str) -> Value:
     """ScatterElements, with an index for each row of the updates."""
-    spread = along_rows(ids, updates)
+    spread = ops.along_rows(ids, updates)
     if any(size != 1 for size in updates.dims[1:]):
         spread = ops.broadcast(spread, ops.shape(updates))
     return call("ScatterElements", rows, spread, updates, result=rows.type, reduction=reduction)

@@ -11,7 +11,7 @@ from tfthaw.errors import UnsupportedError
 from tfthaw.exporter.converters.gathers import native_unique, row_numbers, take, tuples_in_range
 from tfthaw.exporter.converters.indices import are_distinct, guarded, tuple_length
 from tfthaw.exporter.converters.reductions import native_reduce, native_top_k
-from tfthaw.exporter.converters.row_sums import add_in_layers, along_rows, reduce_elements, suits_layers
+from tfthaw.exporter.converters.row_sums import add_in_layers, reduce_elements, suits_layers
 from tfthaw.exporter.nodes import call, opset, producer
 from tfthaw.exporter.registry import converts
 from tfthaw.graph import ops
@@ -174,7 +174,7 @@ def segment_reduce(data: Value, ids: Value, count: Value | None = None, *, reduc
     totals = ops.scatter(ops.fill([count, *ops.sizes(data)[1:]], start, data.dtype), ids, data, combiner=combiner)
     if reduction in ("sum", "prod"):
         return totals
-    sizes = along_rows(ops.scatter(ops.zeros([count], dtypes.INT64), ids, ops.as_index(1)), data)
+    sizes = ops.along_rows(ops.scatter(ops.zeros([count], dtypes.INT64), ids, ops.as_index(1)), data)
     if reduction != "mean":
         return ops.where(sizes > 0, totals, 0)
     wide = dtypes.FLOAT32 if dtypes.is_half(data.dtype) else dtypes.INT64 if data.dtype.itemsize < 4 else data.dtype

@@ -14,6 +14,7 @@ from tfthaw.graph import builder, ops
 from tfthaw.graph.ir import Graph, Node, Value
 from tfthaw.graph.matching import name_of
 from tfthaw.graph.ops import apply
+from tfthaw.graph.ops.shaping import key_along
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.graph.types import TensorType
 from tfthaw.kernels import dtypes
@@ -69,13 +70,9 @@ def _parts(z: Value) -> Parts | None:
     return Parts(*node.inputs) if node else None
 
 
-def _along(axis: int, key: slice) -> tuple[slice, ...]:
-    return (*[slice(None)] * axis, key)
-
-
 def _fitted(x: Value, axis: int, length: Value) -> Value:
     """Cropped, or padded with zeros."""
-    x = x[_along(axis, slice(length))]
+    x = x[key_along(axis, slice(length))]
     after = np.eye(2 * x.rank, dtype=np.int64)[2 * axis + 1].reshape(-1, 2)
     return ops.pad(x, (length - ops.dim(x, axis)) * after, ops.constant(0, x.dtype))
 

@@ -3,7 +3,7 @@
 from tfthaw.graph.builder import as_value, constant
 from tfthaw.graph.ops.algebra import matmul
 from tfthaw.graph.ops.control import attempt, branch, fail, loop, require, stop_gradient
-from tfthaw.graph.ops.elementwise import apply, binary, cast, compare, select, unary, where
+from tfthaw.graph.ops.elementwise import apply, binary, cast, compare, select, unary, where, widen
 from tfthaw.graph.ops.host import host
 from tfthaw.graph.ops.indexed import gather, gather_nd, nonzero, scatter, searchsorted, segment_reduce, unique
 from tfthaw.graph.ops.layout import (
@@ -20,10 +20,24 @@ from tfthaw.graph.ops.layout import (
     window,
 )
 from tfthaw.graph.ops.reductions import arg_reduce, reduce, scan, top_k
-from tfthaw.graph.ops.shaping import as_index, dim, fill, iota, move_axis, sizes, stack, subscript, total, vector, zeros
+from tfthaw.graph.ops.shaping import (
+    along_rows,
+    as_index,
+    dim,
+    fill,
+    iota,
+    move_axis,
+    sizes,
+    stack,
+    subscript,
+    total,
+    vector,
+    zeros,
+)
 from tfthaw.graph.ops.values import bitcast, ensure_shape, range_, shape, with_rank
 
 __all__ = [
+    "along_rows",
     "apply",
     "arg_reduce",
     "as_index",
@@ -76,6 +90,7 @@ __all__ = [
     "unsqueeze",
     "vector",
     "where",
+    "widen",
     "window",
     "with_rank",
     "zeros",

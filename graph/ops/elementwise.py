@@ -73,3 +73,8 @@ def cast(x: Value, *, dtype: DType) -> Type | Value:
     if dtypes.STRING in (x.dtype, dtype) or not isinstance(x.type, TensorType):
         raise ShapeError(f"{x.type} cannot be cast to {dtypes.name_of(dtype)}")
     return TensorType(dtype, x.shape)
+
+
+def widen(x: Value) -> Value:
+    """Half precision as float32, for a chain of steps that must round only once."""
+    return cast(x, dtype=dtypes.FLOAT32) if dtypes.is_half(x.dtype) else x

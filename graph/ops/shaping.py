@@ -62,11 +62,21 @@ def stack(parts: Sequence[Value], axis: int = 0) -> Value:
     return concat(*(unsqueeze(part, axes=(axis,)) for part in parts), axis=axis)
 
 
+def along_rows(vector: Value, like: Value) -> Value:
+    """A vector with an element for each row of `like`, shaped to broadcast against it."""
+    return unsqueeze(vector, axes=tuple(range(1, like.rank)))
+
+
 def move_axis(rank: int, source: int, target: int) -> tuple[int, ...]:
     """The order of the transpose that moves one axis and keeps the others as they are."""
     order = list(range(rank))
     order.insert(normalise_axis(target, rank), order.pop(normalise_axis(source, rank)))
     return tuple(order)
+
+
+def key_along(axis: int, item: slice) -> tuple[slice, ...]:
+    """The subscript that slices one axis."""
+    return (*[slice(None)] * axis, item)
 
 
 def expand_key(key: tuple[Any, ...], rank: int) -> list[Any]:

@@ -7,15 +7,9 @@ from tfthaw.graph.ir import Value
 from tfthaw.graph.ops import networks
 from tfthaw.graph.types import merge_shapes
 from tfthaw.importer.registry import lowers
-from tfthaw.kernels import dtypes
 
 SELU_SCALE = 1.0507009873554804934193349852946
 SELU_SCALED_ALPHA = 1.7580993408473768599402175208123
-
-
-def widened(x: Value) -> Value:
-    """Half precision as float32, for a chain of steps that must round only once."""
-    return ops.cast(x, dtype=dtypes.FLOAT32) if dtypes.is_half(x.dtype) else x
 
 
 def same_shape(x: Value, other: Value, rule: str) -> Value:
@@ -164,5 +158,5 @@ def SparseSoftmaxCrossEntropyWithLogits(logits: Value, labels: Value) -> tuple[V
 
 @lowers()
 def L2Loss(x: Value) -> Value:
-    squares = ops.reshape(ops.apply("square", widened(x)), [-1])
+    squares = ops.reshape(ops.apply("square", ops.widen(x)), [-1])
     return ops.cast(ops.reduce(squares, reduction="sum", axes=(0,)) * 0.5, dtype=x.dtype)

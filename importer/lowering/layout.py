@@ -6,14 +6,11 @@ from tfthaw.errors import ShapeError
 from tfthaw.graph import ops
 from tfthaw.graph.checks import distinct_axes
 from tfthaw.graph.ir import NotStaticError, Value
+from tfthaw.graph.ops.shaping import key_along
 from tfthaw.graph.types import Shape, normalise_axis
 from tfthaw.importer.lowering.shapes import as_vector, require_equal
 from tfthaw.importer.registry import lowers
 from tfthaw.kernels import dtypes
-
-
-def _along(axis: int, item: slice) -> tuple[slice, ...]:
-    return (*[slice(None)] * axis, item)
 
 
 def _of_one_rank(values: list[Value]) -> list[Value]:
@@ -177,7 +174,7 @@ def Roll(x: Value, shifts: Value, axes: Value) -> Value:
     shifts = ops.as_index(ops.with_rank(as_vector(shifts), 1, "the shifts"))
     for position, axis in enumerate(normalise_axis(axis, x.rank) for axis in axes.ints()):
         cut = -shifts[position] % ops.apply("maximum", ops.as_index(ops.dim(x, axis)), 1)
-        rolled = ops.concat(x[_along(axis, slice(cut, None))], x[_along(axis, slice(cut))], axis=axis)
+        rolled = ops.concat(x[key_along(axis, slice(cut, None))], x[key_along(axis, slice(cut))], axis=axis)
         x = ops.ensure_shape(rolled, shape=x.shape)
     return x
 

@@ -201,7 +201,7 @@ def Select(condition: Value, if_true: Value, if_false: Value) -> Value:
     result = Value(TensorType(if_true.dtype, shared_shape(if_true, if_false)))
     if condition.rank == 1:
         merge_shapes(condition.shape, result.dims[:1], "a vector condition must have an element for each row")
-        condition = ops.unsqueeze(condition, axes=tuple(range(1, result.rank)))
+        condition = ops.along_rows(condition, result)
     elif condition.rank:
         shared_shape(condition, result)
     return ops.select(condition, if_true, if_false)

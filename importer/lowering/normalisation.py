@@ -9,7 +9,7 @@ from tfthaw.graph import ops
 from tfthaw.graph.gradients.markers import differentiated_as
 from tfthaw.graph.ir import Value
 from tfthaw.graph.ops import networks
-from tfthaw.importer.lowering.activations import channel_axis, per_channel, same_shape, widened
+from tfthaw.importer.lowering.activations import channel_axis, per_channel, same_shape
 from tfthaw.importer.registry import NodeContext, lowers
 
 
@@ -42,7 +42,7 @@ class Channels:
 
 
 def _channels(x: Value, data_format: str) -> Channels:
-    return Channels(widened(ops.with_rank(x, len(data_format), "the input")), data_format)
+    return Channels(ops.widen(ops.with_rank(x, len(data_format), "the input")), data_format)
 
 
 @lowers("FusedBatchNormV2", "FusedBatchNormV3")
@@ -134,7 +134,7 @@ def BatchNormWithGlobalNormalization(
 ) -> Value:
     channels = _channels(x, "NHWC")
     scale = scale if scale_after_normalization else ops.fill([ops.dim(channels.x, 3)], 1, x.dtype)
-    scale, offset, mean, variance = map(widened, (scale, offset, mean, variance))
+    scale, offset, mean, variance = map(ops.widen, (scale, offset, mean, variance))
     return ops.cast(channels.normalise(scale, offset, mean, variance, variance_epsilon), dtype=x.dtype)
 
 
@@ -149,10 +149,10 @@ def BatchNormWithGlobalNormalizationGrad(
     variance_epsilon: float,
     scale_after_normalization: bool,
 ) -> list[Value]:
-    scale = widened(scale if scale_after_normalization else ops.fill(ops.shape(mean), 1, x.dtype))
-    variance = widened(variance)
+    scale = ops.widen(scale if scale_after_normalization else ops.fill(ops.shape(mean), 1, x.dtype))
+    variance = ops.widen(variance)
     dx, dscale, doffset, *_ = FusedBatchNormGrad(
-        gradient, x, scale, widened(mean), variance, epsilon=variance_epsilon, data_format="NHWC", is_training=False
+        gradient, x, scale, ops.widen(mean), variance, epsilon=variance_epsilon, data_format="NHWC", is_training=False
     )
     dmean = -doffset * scale * ops.apply("rsqrt", variance + variance_epsilon)
     dvariance = dscale * scale * -0.5 / (variance + variance_epsilon)
@@ -168,5 +168,5 @@ def LRN(x: Value, *, depth_radius: int, bias: float, alpha: float, beta: float) 
 @lowers()
 def LRNGrad(gradient: Value, x: Value, y: Value, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Value:
     x = ops.with_rank(x, 4, "the input")
-    gradient, y = (widened(same_shape(each, x, "all three operands must have one shape")) for each in (gradient, y))
-    return ops.cast(networks.lrn_gradient(gradient, widened(x), y, depth_radius, bias, alpha, beta), dtype=x.dtype)
+    gradient, y = (ops.widen(same_shape(each, x, "all three operands must have one shape")) for each in (gradient, y))
+    return ops.cast(networks.lrn_gradient(gradient, ops.widen(x), y, depth_radius, bias, alpha, beta), dtype=x.dtype)

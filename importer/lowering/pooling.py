@@ -101,7 +101,7 @@ def _flat_positions(places: Value, x: Value, with_batch: bool) -> Value:
     """From the results of arg_pool to positions in an image of `x`, or in the whole of it."""
     batch, *spatial, channels = ops.sizes(x)
     if with_batch:
-        places += ops.unsqueeze(ops.iota(batch) * ops.total(spatial), axes=tuple(range(1, x.rank)))
+        places += ops.along_rows(ops.iota(batch) * ops.total(spatial), x)
     return places * channels + ops.iota(channels)
 
 

@@ -39,7 +39,7 @@ def reduction(x: Value, axes: Value, *, keep_dims: bool, node: NodeContext) -> V
 
 @lowers()
 def EuclideanNorm(x: Value, axes: Value, *, keep_dims: bool) -> Value:
-    wide = ops.cast(x, dtype=dtypes.FLOAT32) if dtypes.is_half(x.dtype) else x
+    wide = ops.widen(x)
     squares = ops.reduce(wide * conjugate(wide), reduction="sum", axes=axes.ints(), keep_dims=keep_dims)
     if dtypes.is_integer(x.dtype):
         squares = ops.cast(squares, dtype=dtypes.FLOAT64)

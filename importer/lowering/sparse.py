@@ -37,10 +37,6 @@ def _argsort(keys: Value) -> Value:
     return ops.top_k(-keys, ops.dim(keys, 0), index_dtype=INT64)[1]
 
 
-def _along_rows(factors: Value, data: Value) -> Value:
-    return ops.unsqueeze(factors, axes=tuple(range(1, data.rank)))
-
-
 @lowers()
 def SparseToDense(indices: Value, shape: Value, values: Value, default: Value, *, validate_indices: bool) -> Value:
     indices, shape = _checked_indices(indices if indices.rank > 1 else ops.reshape(indices, [-1, 1]), shape)
@@ -78,21 +74,17 @@ def SparseFillEmptyRowsGrad(places: Value, gradient: Value) -> tuple[Value, Valu
     return ops.gather(gradient, places), ops.reduce(added, reduction="sum", axes=(0,))
 
 
-def _widened(x: Value) -> Value:
-    return ops.cast(x, dtype=dtypes.FLOAT32) if dtypes.is_half(x.dtype) else x
-
-
 def _normalised(rows: Value, ids: Value, op: str) -> Value:
     """Each segment's row, divided as the op's name says by the segment's size."""
     if "Sum" in op:
         return rows
     sizes = ops.cast(ops.apply("maximum", count_ids(ids, ops.dim(rows, 0)), 1), dtype=rows.dtype)
-    return rows / _along_rows(sizes if "Mean" in op else ops.apply("sqrt", sizes), rows)
+    return rows / ops.along_rows(sizes if "Mean" in op else ops.apply("sqrt", sizes), rows)
 
 
 @lowers(*_SEGMENT_OPS, *(f"{name}WithNumSegments" for name in _SEGMENT_OPS), ignore=["sparse_gradient"])
 def sparse_segment(data: Value, indices: Value, ids: Value, *count: Value, node: NodeContext) -> Value:
-    rows = _widened(ops.gather(data, ops.with_rank(indices, 1, "indices")))
+    rows = ops.widen(ops.gather(data, ops.with_rank(indices, 1, "indices")))
     counts = (ops.reshape(each, []) for each in count)
     if "Mean" in node.op:
         return ops.cast(ops.segment_reduce(rows, ids, *counts, reduction="mean"), dtype=data.dtype)
@@ -106,7 +98,7 @@ def sparse_segment_gradient(
 ) -> list[Value]:
     """The V2 ops give only the rows that the indices name, and then those indices in order."""
     indices, ids = ops.with_rank(indices, 1, "indices"), ops.with_rank(ids, 1, "segment ids")
-    updates = ops.gather(_normalised(_widened(gradient), ids, node.op), ids)
+    updates = ops.gather(_normalised(ops.widen(gradient), ids, node.op), ids)
     count: Size = row_count
     named = []
     if node.op.endswith("V2"):
@@ -137,7 +129,7 @@ def SparseTensorDenseMatMul(
         values, b = ops.apply("conj", values) if adjoint_a else values, ops.apply("conj", b) if adjoint_b else b
     outer, inner = (1, 0) if adjoint_a else (0, 1)
     ops.require(ops.apply("equal", shape[inner], ops.dim(b, 0)), "the inner sizes of a matrix product must be equal")
-    products = _widened(values)[:, None] * _widened(ops.gather(b, indices[:, inner]))
+    products = ops.widen(values)[:, None] * ops.widen(ops.gather(b, indices[:, inner]))
     target = ops.zeros([shape[outer], ops.dim(b, 1)], products.dtype)
     return ops.cast(ops.scatter(target, indices[:, outer], products), dtype=b.dtype)
 

@@ -27,7 +27,7 @@ SIGNATURES: dict[str, list[tuple[DType, ...]]] = {
     "select": [(BOOL, dtype, dtype) for dtype in DTYPES],
 }
 
-# The layout of `Instruction` in simd/fused.pyx.
+# The layout of `Instruction` in simd/loops.pxd.
 INSTRUCTION = np.dtype(
     [("function", "i4"), ("type", "i4"), ("result", "i4"), ("arguments", "i4", 3), ("parameters", "f4", 2)]
 )

@@ -124,7 +124,7 @@ def segment_reduce(
         return [places.take(g)]
     if reduction == "mean":
         lengths = places.take(places.put(ops.zeros([ops.dim(y, 0)], ids.dtype), ones_like(ids)))
-        return [places.take(g) / ops.unsqueeze(ops.cast(lengths, dtype=g.dtype), axes=tuple(range(1, data.rank)))]
+        return [places.take(g) / ops.along_rows(ops.cast(lengths, dtype=g.dtype), data)]
     if reduction == "prod":
         return [places.others_product(g, data)]
     return [places.shares(g, y, data, zeros_like(y), is_segment=True)[1]]

@@ -40,7 +40,7 @@ def pool_gradient(g: Value, y: Value, x: Value, gradient: Value, *, reduction: s
     if reduction == "mean":
         return [None, pooling.pool(g, reduction="mean", **geometry)]
     batch, *spatial, channels = ops.sizes(x)
-    images = ops.unsqueeze(ops.iota(batch) * ops.total(spatial), axes=tuple(range(1, x.rank)))
+    images = ops.along_rows(ops.iota(batch) * ops.total(spatial), x)
     positions = (pooling.arg_pool(x, **geometry) + images) * channels + ops.iota(channels)
     return [None, ops.gather(ops.reshape(g, [-1]), positions)]
 
