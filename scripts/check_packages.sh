@@ -12,7 +12,7 @@ cd "$work"
 
 # The tests and fixtures, without the sources beside them that would be imported in place of the package.
 mkdir trial
-cp -R clone/{README.md,docs,fixtures,pyproject.toml,tests} trial
+cp -R clone/{README.md,docs,fixtures,pyproject.toml,scripts,tests} trial
 
 try_out() (
     environment=$work/$1

@@ -131,10 +131,10 @@ def test_gradients(name):
 @pytest.mark.parametrize("family", ["convolution", "pooling"])
 def test_recording_is_current(family):
     pytest.importorskip("tensorflow")
-    from fixtures.record_gradients import record_family
+    from scripts.record_gradients import record_family
 
     for name, (fingerprint, gradients) in record_family(family).items():
-        assert objectives.read()[name][0] == fingerprint, "run python -m fixtures.record_gradients"
+        assert objectives.read()[name][0] == fingerprint, "run python -m scripts.record_gradients"
         for now, then in zip(gradients, objectives.read()[name][1], strict=True):
             # TensorFlow may leave the gradient of an empty result unset.
             if now is not None and all(each.size for each in CASES[name].results[0]):

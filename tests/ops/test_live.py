@@ -8,10 +8,10 @@ from tests.ops import recordings
 @pytest.mark.parametrize("family", recordings.FAMILIES)
 def test_recording_is_current(family):
     pytest.importorskip("tensorflow")
-    from fixtures.record_ops import record_family
+    from scripts.record_ops import record_family
 
     live, stored = record_family(family), recordings.read(family)
-    assert [each.name for each in live] == [each.name for each in stored], "run python -m fixtures.record_ops"
+    assert [each.name for each in live] == [each.name for each in stored], "run python -m scripts.record_ops"
     for now, then in zip(live, stored, strict=True):
         for actual, expected in zip(now.results or (), then.results or (), strict=True):
             then.assert_matches(actual, expected)
