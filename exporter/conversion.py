@@ -18,7 +18,8 @@ from tfthaw.exporter.passes.variables import Carried
 from tfthaw.exporter.pipeline import convert_graph, with_channels_first
 from tfthaw.exporter.protos import Names, model_proto
 from tfthaw.exporter.refusals import with_advice
-from tfthaw.exporter.writing import drafting, write_model
+from tfthaw.exporter.writing import write_model
+from tfthaw.files import drafting
 from tfthaw.graph.ir import NotStaticError
 from tfthaw.graph.types import Shape, TensorType
 from tfthaw.importer.model_graph import ModelGraph

@@ -1,16 +1,13 @@
 """Checks a model and writes it. Weights go from their arrays straight to the file, one at a time."""
 
-import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 import onnx
 
-from tfthaw.errors import FormatError, UnsupportedError
+from tfthaw.errors import UnsupportedError
 from tfthaw.exporter.assembly import SMALL_BYTES, Wire
 from tfthaw.exporter.nodes import element_type
 from tfthaw.exporter.protos import tensor_proto, value_info
@@ -18,26 +15,6 @@ from tfthaw.kernels.dtypes import Array
 
 LARGEST_MESSAGE = 2**31 - 2**20  # protobuf's limit, less room for the headers of the tensors
 PAGE = 4096  # external tensors start at multiples of this, so that they can be memory-mapped
-
-
-@contextmanager
-def drafting(path: Path) -> Iterator[Path]:
-    """A path of the same name in a new folder. Its files are moved beside `path` if the block ends without error."""
-    target = path.resolve()
-    try:
-        if target.exists() and not target.is_file():
-            raise FormatError(f"cannot write {path}: it is not a regular file")
-        nearest = next(folder for folder in target.parents if folder.exists())
-        folder = Path(tempfile.mkdtemp(".partial", ".", nearest))
-        try:
-            yield folder / target.name
-            target.parent.mkdir(parents=True, exist_ok=True)
-            for file in sorted(folder.iterdir(), key=lambda file: file.name == target.name):  # the model last
-                file.replace(target.with_name(file.name))
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
-    except OSError as error:
-        raise FormatError(f"cannot write {path}: {error.strerror or error}") from None
 
 
 def write_model(model: onnx.ModelProto, initialisers: Sequence[Wire], path: Path, external_data: bool) -> None:
