@@ -127,15 +127,29 @@ def _row_ids(indices: Value, bounds: list[Value | int], vectors: bool, out_of_ra
     return ops.where(ids < bounds[0], ids, -1) if out_of_range == "drop" else ids
 
 
+def _depth(target: Value, tuples: Value, updates: Value) -> int:
+    """Where the length of the tuples is not declared, the ranks give it, unless a scalar is broadcast."""
+    if tuples.dims[-1] is not None or updates.rank == 0:
+        return tuple_length(tuples)
+    depth = target.rank + tuples.rank - 1 - updates.rank
+    ops.require(ops.apply("equal", ops.dim(tuples, -1), depth), f"the index tuples must have the length {depth}")
+    return depth
+
+
 @converts()
 def scatter(
     target: Value, indices: Value, updates: Value, *, combiner: Combiner, axis: int, vectors: bool, out_of_range: str
 ) -> Value:
-    depth = tuple_length(indices) if vectors else 1
+    depth = _depth(target, indices, updates) if vectors else 1
+    if vectors and indices.dims[-1] is None:
+        indices = ops.reshape(indices, ops.vector([*ops.sizes(indices)[:-1], depth]))
     axis %= target.rank
     sizes, batch = ops.sizes(target), ops.sizes(indices)[: -1 if vectors else None]
     if 0 in batch:
         return target
+    if vectors and out_of_range == "error" and not all(target.dims[:axis] + target.dims[axis + depth :]):
+        is_empty, has_none = (ops.apply("equal", ops.as_index(ops.total(each)), 0) for each in (sizes, batch))
+        ops.require(has_none | ~is_empty, "indices cannot point into an empty target")
     bounds, others = sizes[axis : axis + depth], sizes[:axis] + sizes[axis + depth :]
     if updates.rank == 0:
         updates = ops.broadcast(updates, ops.vector([*batch, *others]))

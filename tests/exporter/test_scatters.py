@@ -115,3 +115,23 @@ def test_a_changed_variable_is_an_optional_input_and_an_extra_output(tmp_path):
 def test_a_variable_without_a_value_is_refused(tmp_path):
     with pytest.raises(StateError, match="--init"):
         counter().to_onnx(tmp_path / "m.onnx", outputs=["y"])
+
+
+def test_the_ranks_give_the_length_of_index_tuples(tmp_path):
+    inputs = placeholder("t", (2, 2)), placeholder("i", (None, None), INT), placeholder("u", (None,))
+    run = session(model(*inputs, node("y", "TensorScatterAdd", "t", "i", "u")).to_onnx(tmp_path / "m.onnx")).run
+    feeds = {"t:0": np.zeros((2, 2), np.float32), "i:0": np.int32([[0, 1], [0, 1]]), "u:0": np.float32([1, 2])}
+    assert run(None, feeds)[0].tolist() == [[0, 3], [0, 0]]
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        run(None, feeds | {"i:0": np.int32([[0], [1]])})
+
+
+def test_tuples_cannot_point_into_an_empty_tensor(tmp_path):
+    run = session(tensor_scatter("TensorScatterAdd", 2, None).to_onnx(tmp_path / "m.onnx")).run
+
+    def feeds(count):
+        return {"t:0": np.zeros((2, 0), "f4"), "i:0": np.zeros((count, 1), "i4"), "u:0": np.zeros((count, 0), "f4")}
+
+    assert run(None, feeds(0))[0].shape == (2, 0)
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        run(None, feeds(1))
