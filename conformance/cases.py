@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
@@ -17,6 +18,8 @@ from tfthaw.kernels.dtypes import Array
 
 VERSION = 2
 DESCRIPTION, INPUTS, EXPECTED, LATER_RUNS = "case.json", "inputs.npz", "expected.npz", "runs.npz"
+# Unfinished strings and comments match too, up to the end, so that no text is scanned twice.
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*+"?)|(?://|#)[^\r\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -102,10 +105,16 @@ class _Fields:
         return value
 
 
+def _without_comments(data: bytes) -> str:
+    """Comments become spaces, so that an error still has its line and column."""
+    text = data.decode(json.detect_encoding(data))
+    return _STRING_OR_COMMENT.sub(lambda found: found[1] or re.sub(r"\S", " ", found[0]), text)
+
+
 def _read_description(folder: Path) -> _Fields:
     file = _file(folder, DESCRIPTION)
     try:
-        fields = _Fields(json.loads(file.read_bytes()), file)
+        fields = _Fields(json.loads(_without_comments(file.read_bytes())), file)
     except OSError as error:
         raise FormatError(f"cannot read {file}: {error.strerror}") from None
     except (ValueError, RecursionError) as error:

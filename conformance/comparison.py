@@ -31,7 +31,7 @@ TRIALS = 3
 
 
 def compare(
-    model: Model | str | os.PathLike[str] | bytes,
+    model_or_path: Model | str | os.PathLike[str] | bytes,
     feeds: Mapping[str, Any] | None = None,
     against: EngineChoice | None = None,
     **options: Any,
@@ -41,7 +41,7 @@ def compare(
     The reference is TensorFlow or, for a case folder, its recording. Inputs that are not in `feeds` are generated.
     `options` are the fields of Settings. A loaded model is compared as it was loaded, and keeps its present state.
     """
-    return Comparison(model, against, Settings.of(options)).run(feeds or {})
+    return Comparison(model_or_path, against, Settings.of(options)).run(feeds or {})
 
 
 class Comparison:
@@ -67,6 +67,11 @@ class Comparison:
         self.name = str(named)
         self.against = RECORDING if other else against or (RECORDING if own else TENSORFLOW)
         self.engine = settings.engine or (model if isinstance(model, Model) else "cpu")
+        if stored is None and TENSORFLOW in (self.against, self.engine):
+            raise InputError(
+                f"the model was {self.graph.source.format}, so there is no file for TensorFlow to load: "
+                "compare it with against='onnx' or against='cpu-unoptimised'"
+            )
         self.engines = Engines(self.case, settings.tensorflow_python, settings.threads, settings.timeout)
         self.tolerances = Tolerances(settings.rtol, settings.atol)
 

@@ -216,7 +216,7 @@ def build(
 
 @constructing()
 def load(
-    source: str | os.PathLike[str] | bytes,
+    path_or_bytes: str | os.PathLike[str] | bytes,
     device: str = "cpu",
     threads: int | None = None,
     signature: str | None = None,
@@ -231,4 +231,4 @@ def load(
     `threads` caps the cores of one run. `seed` makes random ops repeatable. Without `optimise`, each core op runs
     by itself in NumPy, which is slower and serves as a check. Without `deterministic`, a GPU may scatter with atomics.
     """
-    return Model(read_model(source, tags), device, threads, signature, seed, optimise, deterministic)
+    return Model(read_model(path_or_bytes, tags), device, threads, signature, seed, optimise, deterministic)

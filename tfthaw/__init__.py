@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from tfthaw.errors import Error
 
 if TYPE_CHECKING:
+    from tfthaw import testing
     from tfthaw.conformance.comparison import compare
     from tfthaw.executor.model import Model, build, load
     from tfthaw.executor.variable import Variable
@@ -22,6 +23,7 @@ _HOMES = {
     "build": "executor.model",
     "Variable": "executor.variable",
     "ops": "graph.ops",
+    "testing": "testing",
     "register_op": "importer.custom_ops",
     **dict.fromkeys(["constant", "placeholder"], "graph.symbolic"),
     **dict.fromkeys(["gather", "gather_nd", "scatter", "scatter_nd", "segment_reduce"], "functions"),
@@ -43,6 +45,7 @@ __all__ = [
     "scatter",
     "scatter_nd",
     "segment_reduce",
+    "testing",
 ]
 
 
@@ -50,7 +53,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tfthaw' has no attribute {name!r}")
     home = importlib.import_module(f"tfthaw.{_HOMES[name]}")
-    globals()[name] = home if name == "ops" else getattr(home, name)
+    globals()[name] = home if name in ("ops", "testing") else getattr(home, name)
     return globals()[name]
 
 

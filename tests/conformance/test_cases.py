@@ -50,6 +50,14 @@ def test_reads_a_case_as_windows_saves_it(case, encoding):
     assert tfthaw.compare(case.rename(case.with_name("café [2]"))).verdict == "passed"
 
 
+@pytest.mark.parametrize("comment", ['// a "quote', "# it's /* open", "/* two\r\n // lines */"])
+def test_comments_in_the_description_are_skipped(case, comment):
+    (case / "model.pb").rename(case / "#1.pb")
+    text = (case / "case.json").read_text().replace("model.pb", ".//#1.pb").replace(",", f", {comment}\n", 1)
+    (case / "case.json").write_text(f"{comment}\n{text}{comment}", "utf-8-sig")
+    assert tfthaw.compare(model_or_path=case).verdict == "passed"
+
+
 @pytest.mark.parametrize(
     ("fields", "message"),
     [
