@@ -14,17 +14,32 @@ from tfthaw.exporter import OPSETS
 
 # The share of a family's cases that must convert. The others need an op, a dtype or a constant that is not there.
 FLOORS = {
+    "algebra": 0.3,
     "arrays": 0.85,
+    "candidates": 0.15,
     "control": 0.85,
     "convolution": 0.75,
+    "fractional_pooling": 0.9,
+    "fusion": 1,
+    "image_files": 0,
     "images": 0.75,
     "lists": 0.7,
     "math": 0.5,
     "networks": 0.9,
+    "optimisers": 0.95,
+    "parsing": 0.15,
     "pooling": 0.9,
+    "quantisation": 0.9,
+    "random": 0.3,
     "recurrent": 0.65,
     "reductions": 0.65,
+    "rewritten": 0.85,
     "scatter": 0.9,
+    "shared_arrays": 0,
+    "sparse": 0.6,
+    "strings": 0.03,
+    "tables": 0.25,
+    "xla": 1,
 }
 # Resize has an order of operations of its own, so it matches within the usual tolerance rather than bit for bit.
 ROUNDED_OTHERWISE = re.compile("ResizeBilinear")
@@ -97,7 +112,7 @@ def count_converted(cases, path, **options):
 @pytest.mark.parametrize("family", recordings.FAMILIES)
 def test_a_family_matches_or_is_refused(family, tmp_path):
     cases = [(recording.name, recording) for recording in recordings.read(family)]
-    assert count_converted(cases, tmp_path / "m.onnx") >= FLOORS.get(family, 0) * len(cases)
+    assert count_converted(cases, tmp_path / "m.onnx") >= FLOORS[family] * len(cases)
 
 
 @pytest.mark.parametrize(
