@@ -9,6 +9,7 @@ from tfthaw.exporter.converters.windows import channels_first, channels_last
 from tfthaw.exporter.nodes import targeting
 from tfthaw.exporter.passes.channels import move_channels_first
 from tfthaw.exporter.passes.complex_numbers import split_complex
+from tfthaw.exporter.passes.dilations import fold_dilations
 from tfthaw.exporter.passes.fusion import fuse
 from tfthaw.exporter.passes.ranks import wrap_unranked
 from tfthaw.exporter.passes.recurrence import recognise_recurrence
@@ -40,7 +41,7 @@ def convert_graph(graph: Graph, resources: Resources, opset: int) -> tuple[Block
     """The block has further inputs and outputs for the variables that the graph changes."""
     with targeting(opset):
         graph, carried = thread_variables(graph, lambda resource: resources[resource].snapshot())
-        graph = simplify(freeze_tables(graph, resources.__getitem__))
+        graph = simplify(fold_dilations(freeze_tables(graph, resources.__getitem__)))
         graph = recognise_recurrence(split_complex(graph))
         check_ops(graph)
         graph = fuse(move_channels_first(fold_affine(graph)))

@@ -54,7 +54,7 @@ def BatchToSpaceND(x: Value, block_shape: Value, crops: Value) -> Value:
     x = _regrouped(x, [*blocks, batch, *sizes], order, [batch, *grown, *sizes[n:]])
     if crops.const is not None and not crops.const.any():
         return x
-    starts, stops = crops[:, 0], ops.vector([size - crops[k, 1] for k, size in enumerate(grown)])
+    starts, stops = crops[:, 0], ops.vector([ops.dim(x, k + 1) - crops[k, 1] for k in range(n)])
     ops.require(crops >= 0, "crops cannot be negative:", crops)
     ops.require(starts <= stops, "crops cannot take more than there is:", crops)
     return ops.slice_(x, starts, stops, axes=tuple(range(1, n + 1)), steps=(1,) * n)
