@@ -158,13 +158,14 @@ def loop(
     """The state after `body` has replaced it for as long as `condition` holds.
 
     The body is built again until the types of the state cover every iteration. State that the body passes on
-    unchanged is left out of the node, and used from outside.
+    unchanged is left out of the node, and used from outside, unless it changes once the other types are wider.
     """
     if _loop_depth.get() >= limits.MAX_LOOP_NESTING:
         raise LimitError(f"loops are nested more than {limits.MAX_LOOP_NESTING} deep")
     token = _loop_depth.set(_loop_depth.get() + 1)
     try:
         types = {position: value.type for position, value in enumerate(initial)}
+        readmitted: set[int] = set()
 
         def state(carried: Sequence[Value]) -> list[Value]:
             changing = dict(zip(types, carried, strict=True))
@@ -174,12 +175,18 @@ def loop(
             following = body(*state(carried))
             if len(following) != len(initial):
                 raise ShapeError(f"a loop with {len(initial)} values of state has a body that gives {len(following)}")
+            readmitted.update(k for k, value in enumerate(initial) if k not in types and not _same(value, following[k]))
             return [following[position] for position in types]
 
         while True:
             step_graph = _trace_body(step, list(types.values()))
             pairs = zip(types.items(), step_graph.inputs, step_graph.outputs, strict=True)
-            wider = {k: type.join(after.type) for (k, type), before, after in pairs if not _same(before, after)}
+            wider = {
+                k: type.join(after.type)
+                for (k, type), before, after in pairs
+                if k in readmitted or not _same(before, after)
+            }
+            wider |= {k: initial[k].type for k in readmitted - wider.keys()}
             if wider == types:
                 break
             types = wider
