@@ -70,5 +70,10 @@ def _deciding_sizes(nodes: list[Node]) -> set[Value]:
     for node in reversed(nodes):
         found.update(node.inputs[k] for k in node.op.sizes if k < len(node.inputs))
         if node.op.name != "shape" and not found.isdisjoint(node.outputs):
-            found.update(value for value in node.inputs if value.size is not None and value.size <= MAX_PARTIAL_SIZE)
+            found.update(filter(_can_be_a_key, node.inputs))
     return found
+
+
+def _can_be_a_key(value: Value) -> bool:
+    """The bytes of an array of strings are addresses, which other strings get later."""
+    return value.size is not None and value.size <= MAX_PARTIAL_SIZE and not value.dtype.hasobject

@@ -25,7 +25,7 @@ from tfthaw.graph.ops.control import DEFERRED, IF, WHILE
 from tfthaw.graph.types import TensorType, Type
 from tfthaw.kernels import limits
 from tfthaw.kernels.cpu import blas
-from tfthaw.kernels.dtypes import Array
+from tfthaw.kernels.dtypes import BOOL, INT32, INT64, Array
 
 BLAS_OPS = frozenset({"matmul", "conv", "conv_input_gradient", "conv_filter_gradient", "linalg"})
 
@@ -215,10 +215,10 @@ class Planner:
             self.code.append(Call(pass_on, list(objects.values()), list(objects), True, self.origin))
 
     def jump_on(self, selector: Value, targets: Sequence[Label]) -> None:
-        if selector.size == 1 and selector.dtype.itemsize != 2:
+        if selector.size == 1 and selector.dtype in (BOOL, INT32, INT64):
             place = self.as_bytes(selector)
         else:
-            (place,) = self.call(np.ndarray.item, [self.as_object(selector)], [TensorType(np.dtype(np.int64), ())])
+            (place,) = self.call(np.ndarray.item, [self.as_object(selector)], [TensorType(INT64, ())])
             place.addressed = True
         self.code.append(Jump(targets, [place]))
 

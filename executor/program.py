@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tfthaw.errors import ShapeError
 from tfthaw.executor.binding import Weights
 from tfthaw.executor.caches import BoundedCache
 from tfthaw.executor.optimiser import optimise
@@ -52,7 +53,10 @@ class Program:
         graph = self.graph
         types = [TensorType(value.dtype, shape) for value, shape in zip(graph.inputs, shapes, strict=True)]
         if types != [value.type for value in graph.inputs]:
-            graph = Rewriter().apply(graph, types)
+            try:
+                graph = Rewriter().apply(graph, types)
+            except ShapeError:  # perhaps in a node that was hoisted from a loop which will not run
+                graph = Rewriter().apply(self.source, types)
         return self.planned(graph)
 
     def planned(self, graph: Graph) -> Plan:

@@ -12,6 +12,8 @@ from tfthaw.graph.rewriter import Rewriter
 from tfthaw.kernels.dtypes import Array
 
 LONGEST_TRACE = 12  # nodes; a trace starts from every node of a chain, so without a bound the work is quadratic
+# A larger scale could make weights overflow, and a larger shift is there to round: (x + 2 ** 23) - 2 ** 23 is not x.
+LARGEST_COEFFICIENT = 2.0**22
 
 
 @dataclass
@@ -61,10 +63,14 @@ def trace_affine(value: Value, may_absorb: Callable[[Value], bool]) -> Affine | 
             vector = per_channel(node.inputs[not swapped], x)
             if vector is None or (function == "div" and not vector.all()):
                 break
+            scale, shift = found.scale, found.shift
             if function in ("add", "sub"):
-                found.shift = found.shift + found.scale * (vector if function == "add" else -vector)
+                shift = shift + scale * (vector if function == "add" else -vector)
             else:
-                found.scale = found.scale * vector if function == "mul" else found.scale / vector
+                scale = scale * vector if function == "mul" else scale / vector
+            if (np.abs([scale, shift]) > LARGEST_COEFFICIENT).any():
+                break
+            found.scale, found.shift = scale, shift
             found.arithmetic.append(node)
         found.source = x
     return found

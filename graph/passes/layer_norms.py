@@ -56,12 +56,18 @@ def _uncorrected(variance: Value, rows: _Rows) -> Value:
     return variance
 
 
+def _is_as_large(operand: Value, result: Value) -> bool:
+    """Unknown sizes may differ, since one may be a 1 that broadcasts; but not within FusedBatchNorm."""
+    fused = result.node is not None and "FusedBatchNorm" in (result.node.origin.op or "")
+    return operand.shape == result.shape and (fused or result.size is not None)
+
+
 def _epsilon(value: Value, function: str, rows: _Rows) -> float | None:
     """If the value is function(variance + epsilon) of these rows, perhaps times the ones of FusedBatchNorm."""
     if not rows.is_spread(value):
         return None
     value = before_reshapes(value)
-    value = next((a for a, b in either_way(value, "mul") if uniform(b) == 1 and a.shape == value.shape), value)
+    value = next((a for a, b in either_way(value, "mul") if uniform(b) == 1 and _is_as_large(a, value)), value)
     node = made_by(value, function)
     for variance, epsilon in either_way(node.inputs[0], "add") if node else ():
         squares = _mean_of(_uncorrected(variance, rows))
@@ -98,7 +104,7 @@ def as_layer_norm(value: Value) -> Value | None:
         if rows and (epsilon := _epsilon(deviation, function, rows)) is not None:
             return _normalised(rows, epsilon)
     for scaled, shift in either_way(value, "add"):
-        if made_by(before_reshapes(scaled), "layer_norm") and uniform(shift) == 0 and scaled.shape == value.shape:
+        if made_by(before_reshapes(scaled), "layer_norm") and uniform(shift) == 0 and _is_as_large(scaled, value):
             return scaled
         for mean, factor, beta in _shifts(shift):
             rows = _mean_of(mean)
