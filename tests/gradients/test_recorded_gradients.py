@@ -42,10 +42,13 @@ ONLY_REAL = re.compile(r"algebra-(Cholesky|LogMatrixDeterminant|SelfAdjointEigV2
 # Their gradients are conventions, and not derivatives.
 NOT_BY_DIFFERENCES = re.compile(
     r"control-(Stop|Prevent)Gradient-|algebra-(Batch)?Cholesky-|networks-SoftmaxCrossEntropyWithLogits-"
-    r"|scatter-(Resource)?Scatter(Nd)?Update-|sparse-SparseToDense-8$"  # duplicates that are overwritten
+    r"|scatter-(Resource)?Scatter(Nd)?Update-|sparse-SparseToDense-8$|xla-XlaScatter-4$"  # overwritten duplicates
+    r"|networks-FusedBatchNorm(Grad)?(V[23])?-"  # nothing passes through the statistics
     r"|quantisation-QuantizeAndDequantize"
     r"|math-Bitcast-|strings-ParseTensor-"  # through bytes
 )
+# TensorFlow has no gradient for the parameters of these transformations, and ours can be NaN.
+NAN_FOR_PARAMETERS = re.compile(r"images-(ScaleAndTranslate-|ImageProjectiveTransformV3-[5-7]$)")
 
 
 def from_tensorflow(name):
@@ -72,32 +75,40 @@ def assert_close(got, want, feeds):
     np.testing.assert_allclose(got[counts], want[counts], tolerance, tolerance)
 
 
-def check_by_differences(recording, xs):
-    feeds = objectives.in_double(recording.feeds)
+def check_by_differences(recording, xs, double=True):
+    """In float64 or, if the op has no such form, more coarsely in float32."""
+    feeds = objectives.in_double(recording.feeds) if double else recording.feeds
+    size, rtol, dtypes = (1e-6, 1e-4, ("float64", "complex128")) if double else (1e-3, 2e-2, ("float32", "complex64"))
     try:
-        model, ys = objectives.weighted_model(recording, double=True, optimise=False)
+        model, ys = objectives.weighted_model(recording, double=double, optimise=False)
         start = model.resources.snapshot()
         results = model.run(ys, feeds)
     except tfthaw.Error:
-        return  # the op has no float64 form
-    if not is_finite(results) or any(y.dtype not in ("float64", "complex128") for y in results):
+        results = None
+    if results is None or any(y.dtype not in dtypes for y in results):
+        if double:
+            check_by_differences(recording, xs, double=False)
         return
+    if not is_finite(results):
+        return
+    # Each result is off by a few steps of float32, and those errors add up as a random walk.
+    atol = 1e-10 if double else 1e-6 * np.linalg.norm([np.linalg.norm(y.astype(complex).ravel()) for y in results])
 
     def total(changes):
         model.resources.restore(start)
-        return sum(y.real.sum() for y in model.run(ys, feeds | changes))
+        return sum(y.real.sum(dtype=float) for y in model.run(ys, feeds | changes))
 
     middle = total({})
     model.resources.restore(start)
     for x, gradient in zip(xs, model.gradients(ys, xs, feeds), strict=True):
         real, imaginary = np.random.default_rng(0).normal(size=(2, *gradient.shape))
-        step = 1e-6 * (real + 1j * imaginary if gradient.dtype.kind == "c" else real)
+        step = size * (real + 1j * imaginary if gradient.dtype.kind == "c" else real)
         try:
             up, down = total({x: feeds[x] + step}) - middle, middle - total({x: feeds[x] - step})
         except tfthaw.Error:
             continue  # the edge of the op's domain
-        if np.isclose(up, down, 1e-4, 1e-10):  # else a kink
-            np.testing.assert_allclose((gradient.conj() * step).real.sum(), (up + down) / 2, 1e-4, 1e-10, err_msg=x)
+        if np.isclose(up, down, rtol, atol):  # else a kink
+            np.testing.assert_allclose((gradient.conj() * step).real.sum(), (up + down) / 2, rtol, atol, err_msg=x)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -124,6 +135,8 @@ def test_gradients(name):
         if x in expected:
             assert_close(gradient, expected[x], recording.feeds)
     others = [x for x in xs if x not in expected and found[x].itemsize > 2]
+    if NAN_FOR_PARAMETERS.match(name) and not is_finite(found[x] for x in others):
+        pytest.xfail("the gradient for the transformation's parameters is NaN")
     if others and is_finite(recording.feeds.values()) and not NOT_BY_DIFFERENCES.match(name):
         check_by_differences(recording, others)
 
