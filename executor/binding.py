@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
 
 from tfthaw.errors import Error
 from tfthaw.graph.ir import Effect, Node, Value
@@ -29,16 +30,17 @@ def is_bindable(node: Node) -> bool:
 
 
 class Weights:
-    """What is derived from constants, such as packed filters. It outlives the plans for single shapes."""
+    """What is derived from constants, such as packed filters. It is kept for as long as its constant is.
+
+    The constants of a program are the same objects in all its plans. One that was folded from a shape goes with it.
+    """
 
     def __init__(self) -> None:
-        self._derived: dict[Hashable, Any] = {}
+        self._derived: WeakKeyDictionary[Value, dict[Hashable, Any]] = WeakKeyDictionary()
 
-    def derive(self, key: Hashable, make: Callable[[], Derived]) -> Derived:
-        """A constant Value is the same object in every plan, and so makes a good part of a key."""
-        if key not in self._derived:
-            self._derived.setdefault(key, make())
-        return self._derived[key]
+    def derive(self, constant: Value, key: Hashable, make: Callable[[], Derived]) -> Derived:
+        derived = self._derived.setdefault(constant, {})
+        return derived[key] if key in derived else derived.setdefault(key, make())
 
 
 @dataclass(frozen=True)

@@ -120,7 +120,7 @@ class Planner:
         """The place of a value, for a kernel."""
         place = self.place(value)
         if place.constant is not None and not (place.constant.flags.c_contiguous and place.constant.flags.aligned):
-            return Place(value.type, self.setting.weights.derive((value, "contiguous"), place.constant.copy))
+            return Place(value.type, self.setting.weights.derive(value, "contiguous", place.constant.copy))
         place.addressed = True
         return place
 

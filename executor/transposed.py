@@ -63,7 +63,7 @@ class _Expander(Rewriter):
         return [ops.window(y, [0, *(axis.before for axis in axes), 0], shape)]
 
     def filters(self, weights: Value, strides: Sequence[int]) -> Value:
-        return self.derived.derive((weights, "phases", strides), lambda: ops.constant(_phases(weights.array, strides)))
+        return self.derived.derive(weights, ("phases", strides), lambda: ops.constant(_phases(weights.array, strides)))
 
 
 def expand_transposed_convolutions(graph: Graph, derived: Weights) -> Graph:

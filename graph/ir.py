@@ -53,7 +53,7 @@ class Value:
     Arithmetic, ordering and indexing operators build nodes. `==` is identity.
     """
 
-    __slots__ = ("const", "node", "partial", "type")
+    __slots__ = ("__weakref__", "const", "node", "partial", "type")
     __array_ufunc__ = None
 
     def __init__(self, type: Type, node: "Node | None" = None, const: Array | None = None) -> None:

@@ -1,5 +1,6 @@
 """Chains of elementwise ops, as one pass over the elements."""
 
+import functools
 import heapq
 from collections import Counter
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from tfthaw.graph.ir import Node, Value
 from tfthaw.graph.matching import ELEMENTWISE_OPS, name_of
 from tfthaw.kernels.cpu.programs import Program, Step, result_dtype
 from tfthaw.kernels.cpu.simd.fused import Elementwise
+from tfthaw.kernels.dtypes import DType
 
 LONGEST_CHAIN = 48
 
@@ -53,6 +55,11 @@ def find_chain(
     return members, leaves, [tuple(numbers[value] for value in member.inputs) for member in members]
 
 
+@functools.lru_cache(maxsize=1024)
+def _program(dtypes: tuple[DType, ...], steps: tuple[Step, ...], result: int) -> Program:
+    return Program(dtypes, steps, [result])
+
+
 def as_program(node: Node, around: Surroundings) -> tuple[Program, list[Value], list[Node]] | None:
     """The longest chain that ends in a node: its program, the program's inputs, and the nodes that it stands for."""
     if _function(node) is None:
@@ -63,7 +70,7 @@ def as_program(node: Node, around: Surroundings) -> tuple[Program, list[Value], 
     steps = tuple(Step(_function(each) or "", used) for each, used in zip(members, arguments, strict=True))
     last = len(leaves) + len(steps) - 1
     dtypes = tuple(value.dtype for value in leaves)
-    return around.weights.derive((dtypes, steps), lambda: Program(dtypes, steps, [last])), leaves, members
+    return _program(dtypes, steps, last), leaves, members
 
 
 @binds(*ELEMENTWISE_OPS)

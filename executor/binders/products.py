@@ -42,7 +42,7 @@ class Product:
         return Epilogue(bias, self.residual is not None, *self.activation)
 
     def key(self, *details: object) -> tuple[object, ...]:
-        return self.root.inputs[1], self.affine.scale.tobytes(), *details
+        return self.affine.scale.tobytes(), *details
 
 
 def _root(affine: Affine | None, top: Value, around: Surroundings) -> Product | None:
@@ -110,7 +110,7 @@ def _dense(found: Product, around: Surroundings) -> Kernel:
     x, weights = found.root.inputs
     transposed = found.root.attrs["transpose_b"]
     matrix = weights.array.T if transposed else weights.array
-    packed = around.weights.derive(found.key(transposed), lambda: PackedWeights(matrix, found.scale))
+    packed = around.weights.derive(weights, found.key(transposed), lambda: PackedWeights(matrix, found.scale))
     return MatMul(_rows(x), packed, found.epilogue)
 
 
@@ -137,10 +137,10 @@ def _convolution(found: Product, around: Surroundings) -> Kernel:
     groups, (depth, outputs) = found.root.attrs["groups"], weights.static_shape[-2:]
     filters, derive = weights.array.reshape(*window.size, depth, outputs), around.weights.derive
     if 1 < groups == outputs and depth == 1:
-        taps = derive(found.key("depthwise"), lambda: (filters[:, :, 0] * found.affine.scale).astype(FLOAT32))
+        taps = derive(weights, found.key("depthwise"), lambda: (filters[:, :, 0] * found.affine.scale).astype(FLOAT32))
         return DepthwiseConv(shape, window, taps, found.epilogue)
     if groups == 1 and winograd.pays(shape, window, outputs):
-        points = derive(found.key("winograd"), lambda: winograd.WinogradWeights(filters, found.scale))
+        points = derive(weights, found.key("winograd"), lambda: winograd.WinogradWeights(filters, found.scale))
         return winograd.WinogradConv(shape, window, points, found.epilogue)
-    packed = derive(found.key("direct", groups), lambda: PackedWeights(filters, found.scale, groups))
+    packed = derive(weights, found.key("direct", groups), lambda: PackedWeights(filters, found.scale, groups))
     return Conv(shape, window, packed, found.epilogue)

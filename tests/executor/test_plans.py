@@ -1,5 +1,7 @@
 """What plans are made of. That their results are right is for tests/ops."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -8,6 +10,7 @@ from tests import graphs
 from tests.graphs import CASES, FLOAT, INT, const, node, placeholder
 from tests.ops import recordings
 from tfthaw.executor.binders import products
+from tfthaw.executor.binding import Weights
 
 FUSION = {recording.name: recording for recording in recordings.read("fusion")}
 
@@ -91,3 +94,11 @@ def test_computed_updates_equal_numpys_and_are_never_stored(nodes, edges, width,
     np.add.at(expected, receivers, (x[senders] - x[receivers]) * gains)
     np.testing.assert_array_equal(model.run("y", feeds), expected)
     assert plan_for(model, ["y"], feeds).arena_size == 0
+
+
+def test_what_is_derived_from_a_constant_goes_with_it():
+    weights, constant = Weights(), tfthaw.constant([1.0])
+    packed = weakref.ref(weights.derive(constant, "packed", lambda: np.ones(3)))
+    assert weights.derive(constant, "packed", list) is packed()
+    del constant
+    assert packed() is None
