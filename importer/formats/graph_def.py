@@ -211,6 +211,8 @@ class _Body:
             arguments, attrs = definition.outputs, Attributes(node.op, node.attrs)
         else:
             return None
+        if (node.op, output) == ("Identity", "value"):  # freezing turned a ReadVariableOp into this, but kept the name
+            return range(1)
         start = 0
         for argument in arguments:
             try:

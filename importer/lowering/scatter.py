@@ -34,7 +34,8 @@ def _nd_options(indices: Value, updates: Value, target: Value, policy: str) -> d
             "updates must have the shape indices.shape[:-1] + target.shape[indices.shape[-1]:], and a scalar does not "
             f"broadcast: target {describe_shape(target.shape)}, indices {describe_shape(indices.shape)}, updates []"
         )
-    return {"vectors": True, "out_of_range": "drop" if _ignores_bad_indices(policy) else "error"}
+    drops = _ignores_bad_indices(policy) and 0 not in (target.shape or ())  # no policy excuses an empty target
+    return {"vectors": True, "out_of_range": "drop" if drops else "error"}
 
 
 @lowers(*(prefix + suffix for prefix in ("Scatter", "ResourceScatter") for suffix in COMBINERS))

@@ -25,6 +25,8 @@ def scatter(
         raise InputError(f"out must be a NumPy array, not {type(out).__name__}")
     target = to_tensor(target, "the target")
     indices, updates = to_scatter_operands(indices, updates, target.dtype, vectors)
+    if out_of_range == "drop" and not target.size:  # as in XLA, nothing excuses an index into an empty target
+        out_of_range = "error"
     axis, combiner = to_integer(axis, "axis"), scatters.ufunc_name(combiner, target.dtype) or combiner
     return scatters.scatter(
         target, indices, updates, combiner=combiner, axis=axis, vectors=vectors, out_of_range=out_of_range, out=out

@@ -161,3 +161,11 @@ def test_arrays_need_only_the_kernels():
         "print(*(m for m in sys.modules if m.startswith(('google', 'tfthaw.graph', 'tfthaw.importer'))))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stdout.strip() == b""
+
+
+@pytest.mark.parametrize("out_of_range", ["error", "drop"])
+def test_no_index_can_point_into_an_empty_target(out_of_range):
+    empty, none = np.zeros(0), np.zeros(0, int)
+    assert tfthaw.scatter(empty, none, empty, out_of_range=out_of_range).shape == (0,)
+    with pytest.raises(BadIndexError, match=r"not in \[0, 0\)"):
+        tfthaw.scatter(empty, np.array([0]), np.ones(1), out_of_range=out_of_range)
