@@ -93,3 +93,9 @@ def test_running_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "numpy" in imported
     assert not imported & {"tensorflow", "onnx", "onnxruntime", "scipy", "ml_dtypes", "PIL"}
+
+
+def test_run_initialises_a_case_as_it_says(tfthaw):
+    status, out, _ = tfthaw("run", VARIABLES, "--feeds", VARIABLES / "inputs.npz", "--json")
+    assert status == 0
+    np.testing.assert_allclose(json.loads(out)["plain:0"]["values"], np.load(VARIABLES / "expected.npz")["0"], 1e-5)

@@ -30,12 +30,13 @@ def run(
     import numpy as np
 
     from tfthaw.conformance.array_files import write_npz
+    from tfthaw.conformance.cases import init_ops
     from tfthaw.errors import InputError
     from tfthaw.graph.types import TensorType
     from tfthaw.kernels.dtypes import name_of
 
     model = options.open_model(
-        path, tags, init, timeout, signature=signature, device=device, threads=threads, seed=seed
+        path, tags, init or init_ops(path), timeout, signature=signature, device=device, threads=threads, seed=seed
     )
     fetches = options.names(outputs) or [
         each.key if model.graph.signature_name else each.name for each in model.outputs
