@@ -95,7 +95,8 @@ def _filter_taps(
     if kernel_type.lower() not in resampling.FILTERS:
         raise GraphError(f"kernel_type must be one of {', '.join(resampling.FILTERS)}, not {kernel_type!r}")
     rule = "the scale and the translation must each have 2 elements"
-    scale, translation = (ops.ensure_shape(each, shape=(2,), rule=rule) for each in (scale, translation))
+    parameters = map(ops.stop_gradient, (scale, translation))  # as in TensorFlow
+    scale, translation = (ops.ensure_shape(each, shape=(2,), rule=rule) for each in parameters)
     ops.require(scale > 0, "the scale must be positive, not", scale)
     return [
         resampling.filter_taps(*pair, scale[axis], translation[axis], kernel_type.lower(), antialias)
@@ -202,6 +203,7 @@ def projective_transform(
     sizes, pixels = ops.sizes(images), cropping.pixels_of(images)
     outside = ops.cast(0 if fill is None else ops.with_rank(fill, 0, "the fill value"), dtype=images.dtype)
     transforms = ops.ensure_shape(transforms, shape=(None, 8), rule="each transform must have 8 elements")
+    transforms, outside = ops.stop_gradient(transforms), ops.stop_gradient(outside)  # as in TensorFlow
     transforms = ops.broadcast(transforms, ops.vector([sizes[0], 8]))
     a0, a1, a2, b0, b1, b2, c0, c1 = (transforms[:, k, None, None] for k in range(8))
     height, width = positive_sizes(size)

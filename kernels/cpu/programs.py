@@ -18,7 +18,7 @@ COMPARISONS = ("equal", "not_equal", "less", "less_equal", *MIRRORED)
 # For each function, the dtypes of the arguments that it takes.
 SIGNATURES: dict[str, list[tuple[DType, ...]]] = {
     **{name: [(FLOAT32,)] for name in UNARY},
-    **{name: [(FLOAT32, FLOAT32)] for name in ("div", "squared_difference")},
+    "div": [(FLOAT32, FLOAT32)],
     **{name: [(dtype, dtype) for dtype in NUMBERS] for name in ("add", "sub", "mul", "maximum", "minimum")},
     **{name: [(dtype, dtype) for dtype in DTYPES] for name in COMPARISONS},
     **{name: [(BOOL, BOOL)] for name in ("logical_and", "logical_or")},

@@ -29,7 +29,7 @@ from tfthaw.kernels.indexing import (
 
 Function: TypeAlias = Callable[[Any, Any], Any]
 
-LAYOUTS = ("full", "scalar", "row", "gathered", "computed")
+LAYOUTS = ("full", "scalar", "gathered", "computed")
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,13 @@ class Source:
 
     - "full": one row for each index.
     - "scalar": one element, for every position.
-    - "row": one row, for every index.
     - "gathered": the table and the picks of its one ingredient.
     - "computed": the ingredients, which are the inputs of an elementwise program.
 
     If `scaled`, a last input holds one factor for each index, by which its row is multiplied before it is added.
     """
 
-    layout: Literal["full", "scalar", "row", "gathered", "computed"] = "full"
+    layout: Literal["full", "scalar", "gathered", "computed"] = "full"
     scaled: bool = False
     ingredients: tuple[Ingredient, ...] = (Ingredient(),)
     program: Program | None = None
@@ -148,7 +147,7 @@ def bind_scatter(
     if (
         (source.scaled and combiner != "add")
         or ((source.scaled or gathers) and math.prod(target_shape[:axis]) != 1)
-        or (combiner == "div" and is_integer(dtype) and source.layout in ("row", "gathered"))
+        or (combiner == "div" and is_integer(dtype) and gathers)
         or (vectors and 0 in target_shape)
     ):
         return None

@@ -47,8 +47,8 @@ NOT_BY_DIFFERENCES = re.compile(
     r"|quantisation-QuantizeAndDequantize"
     r"|math-Bitcast-|strings-ParseTensor-"  # through bytes
 )
-# TensorFlow has no gradient for the parameters of these transformations, and ours can be NaN.
-NAN_FOR_PARAMETERS = re.compile(r"images-(ScaleAndTranslate-|ImageProjectiveTransformV3-[5-7]$)")
+# TensorFlow has no gradient for the parameters of these transformations, which follow the images.
+CONSTANT_PARAMETERS = re.compile(r"images-(ScaleAndTranslate(Grad)?|ImageProjectiveTransformV[23])-")
 
 
 def from_tensorflow(name):
@@ -135,8 +135,9 @@ def test_gradients(name):
         if x in expected:
             assert_close(gradient, expected[x], recording.feeds)
     others = [x for x in xs if x not in expected and found[x].itemsize > 2]
-    if NAN_FOR_PARAMETERS.match(name) and not is_finite(found[x] for x in others):
-        pytest.xfail("the gradient for the transformation's parameters is NaN")
+    if CONSTANT_PARAMETERS.match(name):
+        assert not any(found[x].any() for x in others if found[x].ndim < 4)
+        others = [x for x in others if found[x].ndim == 4]
     if others and is_finite(recording.feeds.values()) and not NOT_BY_DIFFERENCES.match(name):
         check_by_differences(recording, others)
 

@@ -339,7 +339,7 @@ def test_offsets_beyond_32_bits():
 
 @pytest.mark.parametrize("start", ["copy", "fill"])
 @pytest.mark.parametrize("scaled", [False, True])
-@pytest.mark.parametrize("layout", ["full", "scalar", "row", "gathered"])
+@pytest.mark.parametrize("layout", ["full", "scalar", "gathered"])
 @pytest.mark.parametrize(
     ("rows", "width", "count", "spread"),
     [(9, 1, 3000, "uniform"), (5000, 16, 15000, "uniform"), (900, 11, 15000, "sorted"), (90000, 4, 50, "uniform")],
@@ -348,7 +348,7 @@ def test_bound_kernels(rows, width, count, spread, layout, scaled, start):
     rng = np.random.default_rng(7)
     target = draw(rng, (rows, width) if start == "copy" else (), "float32")
     indices, picks = draw_indices(rng, rows, count, spread), rng.integers(0, 7000, count, np.int32)
-    shapes = {"full": (count, width), "scalar": (), "row": (width,), "gathered": (7000, width)}
+    shapes = {"full": (count, width), "scalar": (), "gathered": (7000, width)}
     updates, scales = draw(rng, shapes[layout], "float32"), draw(rng, (count, 1), "float32")
     full = (updates[picks] if layout == "gathered" else updates) * (scales if scaled else 1)
     wanted = expected(np.broadcast_to(target, (rows, width)), indices, full)

@@ -93,10 +93,6 @@ cdef inline vfloat div(vfloat a, vfloat b) noexcept nogil:
     return a / b
 
 
-cdef inline vfloat squared_difference(vfloat a, vfloat b) noexcept nogil:
-    return square(a - b)
-
-
 cdef inline void map_unary(unary function, float* out, const float* x, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i, whole = count & -LANES
     for i from 0 <= i < whole by LANES:
@@ -190,10 +186,8 @@ cdef inline void float_arithmetic(
         map_binary(div, out, a, b, count)
     elif function == MAXIMUM:
         map_binary(maximum, out, a, b, count)
-    elif function == MINIMUM:
-        map_binary(minimum, out, a, b, count)
     else:
-        map_binary(squared_difference, out, a, b, count)
+        map_binary(minimum, out, a, b, count)
 
 
 cdef void integer_arithmetic(

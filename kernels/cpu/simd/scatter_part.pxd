@@ -12,7 +12,6 @@ cdef enum Policy:  # in the order of indexing.OUT_OF_RANGE
 cdef enum Layout:  # of the updates, in the order of scatter.LAYOUTS
     FULL
     SCALAR
-    ROW
     GATHERED
     COMPUTED
 

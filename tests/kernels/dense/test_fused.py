@@ -23,7 +23,6 @@ EXACT = {
     "relu": lambda x: np.maximum(x, 0),
     "clamp": lambda x: np.clip(x, -1, 6),
     "leaky_relu": lambda x: np.where(x > 0, x, x / 4),
-    "squared_difference": lambda a, b: np.square(a - b),
     "select": np.where,
     **{f"to_{dtype}": lambda x, dtype=dtype: cast(x, dtype) for dtype in DTYPES},
 }
