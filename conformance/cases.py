@@ -129,12 +129,6 @@ def input_names(folder: Path) -> list[str]:
     return _read_description(folder).names("inputs")
 
 
-def init_ops(path: Path) -> list[str]:
-    """Those of the case that a path names, if it names one."""
-    folder = case_folder(path)
-    return _read_description(folder).names("init") if folder else []
-
-
 def read_case(folder: Path) -> Case:
     fields = _read_description(folder)
     inputs, outputs = fields.names("inputs"), fields.names("outputs", required=True)

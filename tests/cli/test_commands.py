@@ -36,6 +36,12 @@ def test_run_saves_tensorflows_results(tfthaw, tmp_path):
         np.testing.assert_allclose(got, want, 1e-6)
 
 
+def test_run_takes_inputs_outputs_and_init_ops_from_a_case_folder(tfthaw):
+    code, out, _ = tfthaw("run", VARIABLES, "--json")
+    assert code == 0
+    np.testing.assert_allclose(json.loads(out)["locked:0"]["values"], np.load(VARIABLES / "expected.npz")["1"], 1e-6)
+
+
 def test_run_prints_json_and_reads_a_case_folders_inputs(tfthaw):
     code, out, _ = tfthaw("run", SCATTER / "model.pb", "--feeds", SCATTER / "inputs.npz", "--json")
     assert code == 0

@@ -30,20 +30,26 @@ def run(
     import numpy as np
 
     from tfthaw.conformance.array_files import write_npz
-    from tfthaw.conformance.cases import init_ops
+    from tfthaw.conformance.cases import case_folder, read_case
     from tfthaw.errors import InputError
     from tfthaw.graph.types import TensorType
     from tfthaw.kernels.dtypes import name_of
 
+    recorded = {}
+    if folder := case_folder(path):  # a case supplies whatever the options leave out
+        case = read_case(folder)
+        path, init, outputs = case.model, init or case.init, outputs or case.outputs
+        signature, tags = signature or case.signature, tags or ",".join(case.tags)
+        recorded = {} if inputs or feeds else dict(case.trials[0].runs[0])
     model = options.open_model(
-        path, tags, init or init_ops(path), timeout, signature=signature, device=device, threads=threads, seed=seed
+        path, tags, init, timeout, signature=signature, device=device, threads=threads, seed=seed
     )
     fetches = options.names(outputs) or [
         each.key if model.graph.signature_name else each.name for each in model.outputs
     ]
     if not fetches:
         raise InputError("the graph has no outputs of its own: name some with --outputs")
-    arrays = model.run(fetches, options.read_feeds(model, inputs, feeds), timeout=timeout)
+    arrays = model.run(fetches, recorded or options.read_feeds(model, inputs, feeds), timeout=timeout)
     results = {name: array for name, array in zip(fetches, arrays, strict=True) if array is not None}
     if output is not None:
         write_npz(output, results)
