@@ -183,11 +183,14 @@ CASES += [
     op("MatrixTriangularSolve", [[1.0, 0], [1, 0]], [[1.0], [2]]),
     op("MatrixSolveLs", SINGULAR, data(2, 1), const(0, "float64"), fast=False),
     op("MatrixSolveLs", data(3, 2), data(3, 1), array(-1, "float64")).failing(),
-    op("MatrixSolveLs", data(0, 2), data(0, 1), const(0, "float64")),
+    op("MatrixSolveLs", data(0, 2), data(0, 1), const(0, "float64")).but(random=True),  # TensorFlow leaves it unset
     op("TridiagonalSolve", data(3, 1, low=1), data(1, 2), partial_pivoting=False),
     op("TridiagonalSolve", np.zeros((3, 3), "float32"), data(3, 1)),
     op("TridiagonalSolve", data(2, 3), data(3, 1)).failing(),
-    op("Cholesky", [[[1.0, 2], [2, 1]], [[4, 0], [2, 5]]]),
+    # Where it fails, TensorFlow leaves the upper triangle unset.
+    op("Cholesky", [[[1.0, 2], [2, 1]], [[4, 0], [2, 5]]]).but(
+        reference=lambda x: tf.linalg.band_part(tf.linalg.cholesky(x), -1, 0)
+    ),
     op("Lu", SINGULAR).failing(),
     op("Lu", data(3, 3), output_idx_type=tf.int64),
     op("Qr", data(4, 2), full_matrices=True),
