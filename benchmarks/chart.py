@@ -6,9 +6,9 @@ from html import escape
 from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-SECTIONS = ("One scatter call", "Scatter graphs", "Dense graphs")
+SECTIONS = ("One scatter call", "Other scatter shapes", "Scatter graphs", "Dense graphs")
 RATIO = re.compile(r"^\| ([\w-]+) \|.*\| ([\d.]+)x \|$", re.MULTILINE)
-WIDTH, ROW, EVEN, DOUBLING = 720, 18, 320, 90  # pixels; EVEN is where a ratio of one lies
+WIDTH, ROW, EVEN, DOUBLING = 720, 18, 260, 90  # pixels; EVEN is where a ratio of one lies
 
 
 def text(x: float, y: float, words: str, style: str = "") -> str:
