@@ -1,5 +1,6 @@
 """What a comparison found. tfthaw.conformance.reports presents it."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -62,8 +63,22 @@ class Culprit:
     companions: tuple[str, ...] = ()  # nodes that could not be tested apart from it
 
 
+class _Judged(ABC):
+    @property
+    @abstractmethod
+    def exit_status(self) -> int: ...
+
+    @property
+    def ok(self) -> bool:
+        """Whether something was checked, and all that was checked matches."""
+        return self.exit_status == MATCH
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+
 @dataclass
-class Report:
+class Report(_Judged):
     model: str
     engine: str = ""
     reference: str = ""
@@ -89,14 +104,6 @@ class Report:
     def exit_status(self) -> int:
         return {"passed": MATCH, "weak": MATCH, "differs": DIFFERENCE}.get(self.verdict, BAD_INPUT)
 
-    @property
-    def ok(self) -> bool:
-        """Whether something was checked, and all that was checked matches."""
-        return self.exit_status == MATCH
-
-    def __bool__(self) -> bool:
-        return self.ok
-
     def __str__(self) -> str:
         from tfthaw.conformance.reports.text import describe
 
@@ -104,7 +111,7 @@ class Report:
 
 
 @dataclass
-class SuiteReport:
+class SuiteReport(_Judged):
     model: str
     reports: list[Report]
 
@@ -112,13 +119,6 @@ class SuiteReport:
     def exit_status(self) -> int:
         statuses = {report.exit_status for report in self.reports}
         return DIFFERENCE if DIFFERENCE in statuses else max(statuses, default=BAD_INPUT)
-
-    @property
-    def ok(self) -> bool:
-        return self.exit_status == MATCH
-
-    def __bool__(self) -> bool:
-        return self.ok
 
     def __str__(self) -> str:
         from tfthaw.conformance.reports.text import describe_suite

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, overload
 
@@ -25,7 +25,7 @@ from tfthaw.importer.model_graph import ModelGraph, TensorInfo
 from tfthaw.importer.source import SourceModel
 from tfthaw.kernels.dtypes import Array
 from tfthaw.kernels.indexing import check_choice
-from tfthaw.kernels.locks import new_lock
+from tfthaw.kernels.locks import cached_property, new_lock
 
 if TYPE_CHECKING:
     from tfthaw.exporter import Export
@@ -50,16 +50,17 @@ class Model:
         if threads is not None and (not isinstance(threads, int) or threads < 1):
             raise InputError(f"threads must be a positive integer or None, not {threads!r}")
         self.resources, gpu = Resources(), None
-        self._program_type: type[Program] = Program
+        program_type: type[Program] = Program
         self._convert: Callable[[Request, Iterable[Any]], list[Any]] = Request.convert
         if device == "cuda":
             from tfthaw.executor.cuda import program as cuda
 
             self.resources, gpu = cuda.DeviceResources(), cuda.runtime.current_device()
-            self._program_type, self._convert = cuda.DeviceProgram, partial(cuda.convert_feeds, gpu)
+            program_type, self._convert = cuda.DeviceProgram, partial(cuda.convert_feeds, gpu)
         self.graph = ModelGraph(source, signature, seed)
         self._arguments = source, device, threads, signature, seed, optimise, deterministic
-        self._setting = Setting(self.resources, threads, optimise, gpu=gpu, deterministic=deterministic)
+        setting = Setting(self.resources, threads, optimise, gpu=gpu, deterministic=deterministic)
+        self._prepare = partial(program_type, setting=setting)
         self._requests: BoundedCache[tuple[Any, ...], Request] = BoundedCache(REQUESTS_KEPT)
         # Runs that change state take turns, so that a read, a computation and an assignment lose no update either.
         self._writing = new_lock()
@@ -132,8 +133,7 @@ class Model:
     def request(self, fetches: Sequence[str] | None, feeds: Sequence[str]) -> Request:
         graph = self.graph
         wanted = list(graph.signature.outputs.values()) if fetches is None else list(map(graph.fetch_name, fetches))
-        prepare = partial(self._program_type, setting=self._setting)
-        return Request(graph.translator, wanted, [graph.feed_name(name) for name in feeds], prepare)
+        return Request(graph.translator, wanted, [graph.feed_name(name) for name in feeds], self._prepare)
 
     def gradients(
         self, ys: Names, xs: Names, feeds: Mapping[str, Any] | None = None, *, timeout: float | None = None
@@ -141,10 +141,7 @@ class Model:
         """For each of the xs, the gradient of the sum of all the elements of the ys. No state is changed."""
         feeds = feeds or {}
         key = as_names(ys), as_names(xs), tuple(feeds)
-        request = self._requests.get(key)
-        if request is None:
-            prepare = partial(self._program_type, setting=self._setting)
-            request = self._requests.keep(key, gradient_request(self.graph, *key, prepare))
+        request = self._requests.get(key) or self._requests.keep(key, gradient_request(self.graph, *key, self._prepare))
         return self._serve(request, feeds, timeout)
 
     def with_gradients(self, ys: Names, xs: Names) -> "Model":

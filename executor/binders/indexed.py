@@ -37,10 +37,8 @@ def _picked(rows: Value, count: int, around: Surroundings) -> tuple[Ingredient, 
     if node is None or node.op.name != "gather" or node.attrs["axis"] or node.inputs[1].size != count:
         return None
     table, picks = node.inputs
-    return Ingredient(math.prod(table.static_shape[1:]), True, table.static_shape[0], picks.dtype, node.origin), [
-        table,
-        picks,
-    ]
+    table_rows, *row = table.static_shape
+    return Ingredient(math.prod(row), True, table_rows, picks.dtype, node.origin), [table, picks]
 
 
 def _gathered(updates: Value, count: int, around: Surroundings) -> tuple[Source, list[Value]] | None:

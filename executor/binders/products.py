@@ -1,8 +1,7 @@
 """Convolutions and matrix products, with the scale, bias, residual and activation that follow them."""
 
+import math
 from dataclasses import dataclass, replace
-
-import numpy as np
 
 from tfthaw.executor.binders.activations import activation_of
 from tfthaw.executor.binders.views import view_of
@@ -103,7 +102,7 @@ def _batched(found: Product, residual: list[Value], around: Surroundings) -> Bou
 
 
 def _rows(x: Value) -> int:
-    return int(np.prod(x.static_shape[:-1]))
+    return math.prod(x.static_shape[:-1])
 
 
 def _dense(found: Product, around: Surroundings) -> Kernel:
