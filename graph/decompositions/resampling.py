@@ -17,6 +17,7 @@ from tfthaw.kernels.dtypes import FLOAT32, Array
 
 _CUBIC_STEPS = 1024  # TensorFlow looks bicubic weights up in a table, so they move in steps
 _SMALLEST_TOTAL = 1000 * float(np.finfo(np.float32).tiny)
+_SPARE_WEIGHT = 2.0**-60  # of a tap that only repeats the last pixel; zero would turn an infinite one into NaN
 
 
 class Taps(NamedTuple):
@@ -111,7 +112,7 @@ def area_taps(old: Size, new: Size, coordinates: str) -> Taps:
     covered = ops.apply("minimum", pixels + 1, stops) - ops.apply("maximum", pixels, starts)
     covered = ops.where((pixels < starts) & (pixels + 1 > stops), scale, covered)  # the same, but without cancellation
     weights = ops.where(scale > 0, ops.apply("relu", covered) / scale, 1)  # aligning a single pixel gives no scale
-    weights = ops.apply("maximum", weights, 2.0**-60)  # spare taps repeat the last pixel, and zero times inf is NaN
+    weights = ops.apply("maximum", weights, _SPARE_WEIGHT)
     return Taps(pixel_index(ops.apply("minimum", pixels, ceil(stops) - 1), old), weights)
 
 
@@ -143,12 +144,13 @@ def filter_taps(old: Size, new: Size, scale: Value, translation: Value, name: st
     inverse, size = 1 / scale, as_float(old)
     stretch = ops.apply("maximum", inverse, 1) if antialias else as_float(1)
     centres = (as_float(ops.iota(new))[:, None] + 0.5) * inverse - inverse * translation
-    first = clamp(ceil(centres - radius * stretch - 0.5), 0, size - 1)
+    is_covered = (centres >= 0) & (centres <= size)
+    first = ops.where(is_covered, clamp(ceil(centres - radius * stretch - 0.5), 0, size - 1), 0)
     last = clamp(floor(centres + radius * stretch - 0.5), 0, size - 1)
-    pixels = first + as_float(ops.iota(ops.apply("minimum", 2 * ceil(radius * stretch) + 1, size)))
-    weights = weight_at(abs((pixels + 0.5 - centres) * (1 / stretch)))
-    weights = ops.where((pixels <= last) & (centres >= 0) & (centres <= size), weights, 0)
-    return Taps(pixel_index(ops.apply("minimum", pixels, last), old), _normalised(weights))
+    span = first + as_float(ops.iota(ops.apply("minimum", 2 * ceil(radius * stretch) + 1, size)))
+    pixels = ops.apply("minimum", span, size - 1)
+    weights = ops.where((pixels <= last) & is_covered, weight_at(abs((pixels + 0.5 - centres) * (1 / stretch))), 0)
+    return Taps(pixel_index(pixels, old), _normalised(ops.where(span < size, weights, weights * _SPARE_WEIGHT)))
 
 
 def _weights_along(taps: Taps, axis: int, dtype: Any) -> Value:

@@ -22,7 +22,7 @@ NOT_BY_TENSORFLOW = re.compile(
     r"|algebra-SelfAdjointEigV2-[24]$"  # the result depends on the signs of the eigenvectors
     r"|control-calls-"  # it does not follow an update in place
     r"|images-CropAndResize-1[0-3]$"  # it moves the boxes of a nearest crop as if it were bilinear
-    r"|images-RGBToHSV-[13]$"  # it assumes colours that are positive and not grey
+    r"|images-RGBToHSV-[136]$"  # it assumes colours that are positive and not grey
     r"|lists-gather-1$"  # it keeps only the last of duplicates
     r"|recurrent-BlockLSTM"  # it follows only two of the seven outputs
     r"|sparse-SparseSegment(Mean-6|SqrtN-6|\w+WithNumSegments-2)$"  # it leaves the result unset if there are no indices

@@ -8,7 +8,8 @@ BY_REASON = {
         math-Igamma-2 math-Igammac-1 math-Igammac-2 math-Zeta-1 math-Zeta-2 math-Polygamma-1 math-Polygamma-2
         reductions-Cumprod-12 scatter-ScatterMin-15 scatter-ScatterMax-15 scatter-ResourceScatterMin-21
         scatter-ResourceScatterMax-21 scatter-ScatterDiv-24 scatter-SegmentProd-18 scatter-UnsortedSegmentProd-19
-        xla-XlaVariadicReduceV2-1 xla-XlaReduceWindow-1 images-ResizeArea-23
+        xla-XlaVariadicReduceV2-1 xla-XlaReduceWindow-1 images-ResizeArea-23 images-RGBToHSV-6 images-HSVToRGB-6
+        images-AdjustHue-5 images-AdjustSaturation-5
     """,
     "TensorFlow has no gradient for a variable's update, and that of an overwritten duplicate is a convention": """
         scatter-ScatterUpdate-1 scatter-ScatterUpdate-2 scatter-ScatterUpdate-3 scatter-ScatterUpdate-4

@@ -1,5 +1,7 @@
 """Resizes, crops, transforms, colours and non-maximum suppression."""
 
+import itertools
+
 import numpy as np
 
 from tests.ops.table import Data, array, const, op
@@ -167,3 +169,13 @@ CASES += [
     op("SampleDistortedBoundingBoxV2", [40, 61, 3], OBJECTS * 2, 0.5).failing(),
 ]
 CASES.append(op("ResizeArea", array([1, np.inf, 2, 3]).reshape(1, 2, 2, 1), const([2, 2])))
+
+ODD_PIXELS = array(list(itertools.product([NAN, INF, -INF, -1, 0.3, 0.8], repeat=3)))[None]
+CASES += [op(name, ODD_PIXELS) for name in ("RGBToHSV", "HSVToRGB")]
+CASES += [op(name, ODD_PIXELS, 0.3) for name in ("AdjustHue", "AdjustSaturation")]
+INFINITE_EDGES = np.where(np.eye(9, dtype=bool), np.inf, data(9, 9)).astype("float32").reshape(9, 9, 1, 1)
+for kernel in ("triangle", "lanczos3"):
+    CASES += [
+        op("ScaleAndTranslate", INFINITE_EDGES, const([size, 1]), [scale, 1], [shift, 0], kernel_type=kernel)
+        for size, scale, shift in ((4, 4 / 9, 0.0), (16, 1.5, 1.0))
+    ]
