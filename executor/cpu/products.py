@@ -151,12 +151,14 @@ def _rows(x: Value) -> Size:
     return sizes.product(x.sizes[:-1])
 
 
-def _dense(found: Product, context: MatchContext) -> Kernel:
-    x, weights = found.root.inputs
-    transposed = found.root.attrs["transpose_b"]
+def packed_matrix(found: Product, context: MatchContext) -> PackedWeights:
+    weights, transposed = found.root.inputs[1], found.root.attrs["transpose_b"]
     matrix = weights.array.T if transposed else weights.array
-    packed = context.weights.derive(weights, found.key(transposed), lambda: PackedWeights(matrix, found.scale))
-    return MatMul(_rows(x), packed, found.epilogue)
+    return context.weights.derive(weights, found.key(transposed), lambda: PackedWeights(matrix, found.scale))
+
+
+def _dense(found: Product, context: MatchContext) -> Kernel:
+    return MatMul(_rows(found.root.inputs[0]), packed_matrix(found, context), found.epilogue)
 
 
 def _layer_norm(found: Product, context: MatchContext) -> Kernel:

@@ -47,6 +47,13 @@ def _program(dtypes: tuple[DType, ...], steps: tuple[Step, ...], result: int) ->
     return Program(dtypes, steps, [result])
 
 
+def program_of(node: Node) -> Program:
+    """Of one node that has a `kernel_function`."""
+    count = len(node.inputs)
+    step = Step(kernel_function(node) or "", tuple(range(count)), node.attrs.get("parameters", ()))
+    return _program(tuple(value.dtype for value in node.inputs), (step,), count)
+
+
 def as_program(node: Node, context: MatchContext) -> Chain | None:
     """The longest chain that ends in a node."""
     if kernel_function(node) is None:

@@ -7,6 +7,7 @@ from tfthaw.executor.cpu import lines
 from tfthaw.executor.cpu.images import IMAGE_SELECTORS, weighted_taps
 from tfthaw.executor.cpu.products import product
 from tfthaw.executor.cpu.programs import as_program, computed_updates
+from tfthaw.executor.cpu.recurrences import recurrence
 from tfthaw.executor.cpu.word_products import word_product
 from tfthaw.executor.patterns.copies import COPYING_OPS, pieces_of
 from tfthaw.executor.patterns.scatters import sole_element, update_count, update_sources
@@ -99,7 +100,8 @@ def assertion(node: Node, context: MatchContext) -> KernelCall | None:
 
 
 SELECTORS: dict[CoreOp, Sequence[Selector]] = {
-    **dict.fromkeys([convolution.conv, ops.matmul, networks.layer_norm], (product, word_product)),
+    **dict.fromkeys([convolution.conv, ops.matmul], (word_product, product)),
+    networks.layer_norm: (product,),
     **dict.fromkeys([ops.unary, ops.binary, networks.activation], (product, chain)),
     **dict.fromkeys([ops.compare, ops.cast, fixed_point.rescale], (chain,)),
     **dict.fromkeys(COPYING_OPS, (copy,)),
@@ -119,4 +121,5 @@ SELECTORS: dict[CoreOp, Sequence[Selector]] = {
     **IMAGE_SELECTORS,
     networks.softmax: (softmax,),
     control.assert_: (assertion,),
+    control.while_: (recurrence,),
 }

@@ -1,4 +1,6 @@
-"""Matrix products and convolutions of float64 and int32. Integers that come from int16 are multiplied as that."""
+"""Matrix products and convolutions of float64 and int32. Operands that were widened from 16 bits are taken as that."""
+
+import numpy as np
 
 from tfthaw.executor.cpu.products import as_images, matrix_stacks
 from tfthaw.executor.planning.selection import KernelCall, MatchContext
@@ -8,13 +10,21 @@ from tfthaw.graph.ops.neural import convolution
 from tfthaw.graph.passes.affine import has_constant_weights
 from tfthaw.graph.passes.retyping import INT16, fits_int16
 from tfthaw.kernels.cpu.runtime.views import View
-from tfthaw.kernels.cpu.simd.products.word_products import PackedWords, WordConv, WordMatMul
-from tfthaw.kernels.dtypes import FLOAT64, INT32, DType
+from tfthaw.kernels.cpu.simd.products.word_products import WORDS, PackedWords, WordConv, WordMatMul
+from tfthaw.kernels.dtypes import FLOAT32, FLOAT64, INT32, Array, DType, is_bfloat16
 
 
 def _before_widening(value: Value, context: MatchContext) -> Value:
     node = context.producer(value)
-    return node.inputs[0] if node and node.op is ops.cast and node.inputs[0].dtype == INT16 else value
+    if node is None or node.op is not ops.cast:
+        return value
+    (source,) = node.inputs
+    is_paired = source.dtype == INT16 if value.dtype == INT32 else value.dtype == FLOAT32 and is_bfloat16(source.dtype)
+    return source if is_paired and source.dtype.name in WORDS else value
+
+
+def _fits(weights: Array, dtype: DType) -> bool:
+    return fits_int16(weights) if dtype == INT16 else not (weights.view(np.uint32) & 0xFFFF).any()
 
 
 def _packed(node: Node, dtype: DType, context: MatchContext) -> PackedWords:
@@ -24,13 +34,12 @@ def _packed(node: Node, dtype: DType, context: MatchContext) -> PackedWords:
 
 
 def word_product(node: Node, context: MatchContext) -> KernelCall | None:
-    if node.op not in (ops.matmul, convolution.conv) or node.outputs[0].dtype not in (FLOAT64, INT32):
-        return None
     (x, right), is_packed = node.inputs, has_constant_weights(node)
-    if x.dtype == INT32:
-        short, other = (_before_widening(value, context) for value in node.inputs)
-        if short.dtype == INT16 and (fits_int16(right.array) if is_packed else other.dtype == INT16):
-            x, right = short, other
+    short, other = (_before_widening(value, context) for value in node.inputs)
+    if short is not x and (_fits(right.array, short.dtype) if is_packed else other is not right):
+        x, right = short, other
+    if x is node.inputs[0] and x.dtype not in (FLOAT64, INT32):
+        return None
     if node.op is convolution.conv:
         if not is_packed or node.attrs["groups"] != 1 or x.rank not in (3, 4) or not x.dims[-1]:
             return None
@@ -39,7 +48,7 @@ def word_product(node: Node, context: MatchContext) -> KernelCall | None:
     if is_packed and not node.attrs["transpose_a"]:
         rows = View.whole((sizes.product(x.sizes[:-1]), right.static_shape[node.attrs["transpose_b"]]))
         return KernelCall(WordMatMul(x.dtype, rows, _packed(node, x.dtype, context)), [x])
-    if is_packed:
-        x, right = node.inputs
+    if is_packed and x is not node.inputs[0]:
+        right = ops.constant(right.array.astype(x.dtype))
     sources, views = matrix_stacks(node, (x, right), context)
     return KernelCall(WordMatMul(x.dtype, *views), sources)

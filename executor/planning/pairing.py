@@ -39,7 +39,7 @@ def _is_plain(operation: Operation) -> bool:
 
 
 def _outer_loops(code: Sequence[Operation]) -> list[range]:
-    """Those that no other loop or branch holds, each with the label after it."""
+    """Those that no other loop or branch holds, each with the label after it; or the kernel that stands for one."""
     labels = {operation: position for position, operation in enumerate(code) if isinstance(operation, Label)}
     jumps = [
         (position, labels[target])
@@ -47,12 +47,14 @@ def _outer_loops(code: Sequence[Operation]) -> list[range]:
         if isinstance(each, Jump)
         for target in each.targets
     ]
-    spans = sorted((min(pair), -max(pair), pair[1] < pair[0]) for pair in jumps)
+    # The first and last positions, and for a loop the position after it.
+    spans = [(min(pair), max(pair), pair[0] + 2 if pair[1] < pair[0] else 0) for pair in jumps]
+    spans += [(k, k, k + 1) for k, each in enumerate(code) if isinstance(each, Run) and each.kernel.is_loop]
     loops, reach = [], -1
-    for first, negated_last, goes_back in spans:
-        if goes_back and first > reach:
-            loops.append(range(first, -negated_last + 2))
-        reach = max(reach, -negated_last)
+    for first, last, end in sorted(spans, key=lambda span: (span[0], -span[1])):
+        if end and first > reach:
+            loops.append(range(first, end))
+        reach = max(reach, last)
     return loops
 
 

@@ -67,8 +67,8 @@ class Planner:
         backend = self.context.backend
         candidates = backend.candidates(graph, self.usage)
         self.chosen[graph] = choose_kernels(graph, candidates, backend.select, self.usage, self.context.weights)
-        for node in self.chosen[graph]:
-            for region in node.regions:
+        for node, call in self.chosen[graph].items():
+            for region in () if call else node.regions:
                 self.choose_all(region)
 
     def region(self, graph: Graph, inputs: Sequence[Buffer]) -> None:

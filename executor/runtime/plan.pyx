@@ -418,14 +418,17 @@ cdef class Plan:
     cdef Py_ssize_t second_half(self, const Frame* frame) noexcept:
         """Where it starts, after the Fork at hand; or 0 if the kernels make better use of the threads."""
         cdef double[2] totals = [0, 0]
-        cdef double heaviest = 0, cycles
+        cdef double heaviest = 0
+        cdef Prepared* prepared
         cdef Py_ssize_t position = frame.position, second = 0, half
         for half in range(2):
             second = position = position + 1
             while self.code[position].opcode != JOIN:
                 if self.code[position].opcode == RUN:
-                    cycles = (<Prepared*>(frame.setups + self.code[position].size)).cycles
-                    totals[half], heaviest = totals[half] + cycles, max(heaviest, cycles)
+                    prepared = <Prepared*>(frame.setups + self.code[position].size)
+                    totals[half] += prepared.cycles
+                    if not (<Kernel>self.code[position].kernel).is_serial(prepared + 1):
+                        heaviest = max(heaviest, prepared.cycles)
                 position += 1
         cdef bint fills_the_threads = thread_count() == 2 and totals[0] == totals[1]
         return second if thread_count() > 1 and (heaviest < <double>UNSHARED_CYCLES or fills_the_threads) else 0

@@ -5,5 +5,6 @@ class Kernel:
     sizes: tuple[Size, ...]
     overwrites: tuple[int, ...]
     extends: bool
+    is_loop: bool
     def recover(self, sizes: tuple[int, ...], *operands: Array) -> None: ...
     def __call__(self, *operands: Array) -> None: ...

@@ -17,6 +17,8 @@ cdef class Kernel:
 
     `overwrites` lists the inputs whose memory the first output may be given, when nothing else needs them. If the
     kernel `extends`, that output starts with the first input, and may be given its memory, made longer.
+
+    One that `is_loop` stands for a whole loop, and like one it may run beside another.
     """
 
     def __cinit__(self):
@@ -24,6 +26,10 @@ cdef class Kernel:
 
     cdef double prepare(self, void* setup, const Py_ssize_t* sizes) noexcept nogil:
         return 0
+
+    cdef bint is_serial(self, const void* setup) noexcept nogil:
+        """Whether it keeps to one thread however long it takes."""
+        return False
 
     cdef Status run(self, const void* setup, char** operands) noexcept nogil:
         return OK

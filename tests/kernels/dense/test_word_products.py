@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -6,20 +7,21 @@ from tests.kernels.dense.harness import run_all, seeded
 from tfthaw.kernels.cpu.neural.convolution import conv
 from tfthaw.kernels.cpu.runtime.views import View
 from tfthaw.kernels.cpu.runtime.windows import Window
-from tfthaw.kernels.cpu.simd.products.word_products import PackedWords, WordConv, WordMatMul
+from tfthaw.kernels.cpu.simd.products.word_products import WORDS, PackedWords, WordConv, WordMatMul
+from tfthaw.kernels.dtypes import from_name, is_float
 
-dtypes = st.sampled_from([np.dtype(name) for name in ("float64", "int32", "int16")])
+dtypes = st.sampled_from([from_name(name) for name in WORDS])
 columns = st.sampled_from([1, 3, 8, 17, 40, 64, 70, 130])
 
 
 def whole_numbers(dtype, *shape):
     """Over the whole range of an integer, and so that sums of floats are exact."""
-    limit = 1000 if dtype.kind == "f" else np.iinfo(dtype).max + 1
+    limit = 10 ** (dtype.itemsize // 4 + 1) if is_float(dtype) else np.iinfo(dtype).max + 1
     return np.random.default_rng(shape).integers(-limit, limit, shape).astype(dtype)
 
 
 def check(kernel, inputs, expected):
-    expected = expected.astype(float if inputs[0].dtype == float else np.int32)
+    expected = expected.astype({"float64": float, "bfloat16": np.float32}.get(inputs[0].dtype.name, np.int32))
     np.testing.assert_array_equal(run_all(kernel, inputs, [expected])[0], expected)
 
 
@@ -48,3 +50,12 @@ def test_convolutions(dtype, channels, columns, data):
     kernel = WordConv(x.shape, Window(size, strides, dilations, padding), PackedWords(filter.reshape(-1, columns)))
     geometry = {"strides": strides, "dilations": dilations, "padding": padding}
     check(kernel, [x], conv(x.astype(int), filter.astype(int), groups=1, **geometry))
+
+
+@pytest.mark.skipif("bfloat16" not in WORDS, reason="the processor has no products of bfloat16")
+def test_an_infinity_stays_in_its_row_when_the_depth_is_odd():
+    x, weights = np.ones((1, 1, 7, 3), from_name("bfloat16")), PackedWords(np.ones((3, 5), from_name("bfloat16")))
+    x[0, 0, 4, 0] = np.inf
+    expected = x.astype(float) @ np.ones((3, 5))
+    check(WordMatMul(x.dtype, View.whole((7, 3)), weights), [x], expected)
+    check(WordConv(x.shape, Window((1, 1), (1, 1), (1, 1), "same"), weights), [x], expected)

@@ -1,21 +1,24 @@
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tfthaw.kernels.cpu.runtime.views import Size, View
 from tfthaw.kernels.cpu.runtime.windows import Window
 from tfthaw.kernels.cpu.simd.ranges import RangeKernel
 from tfthaw.kernels.dtypes import Array, DType
 
+WORDS: Mapping[str, int]  # by the name of each dtype that this processor multiplies
+
 class PackedWords:
-    """The right side of a product: a matrix of float64, int32 or int16."""
+    """The right side of a product: a matrix of a dtype in WORDS."""
 
     depth: int
     columns: int
     def __init__(self, matrix: Array) -> None: ...
 
 class WordMatMul(RangeKernel):
-    """Operands: the left side; the right, unless it is packed; the result, which for int16 is int32 and wraps.
+    """Operands: the left side; the right, unless it is packed; the result.
 
-    The views are stacks of matrices with the same batch shape.
+    That of int16 is int32, and wraps. That of bfloat16 is float32. The views are stacks of matrices
+    with the same batch shape.
     """
 
     def __init__(self, dtype: DType, left: View, right: View | PackedWords) -> None: ...

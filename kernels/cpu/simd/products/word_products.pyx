@@ -1,5 +1,5 @@
 # cython: wraparound=True
-"""Matrix products and convolutions of float64, of int32, and of int16 with sums in int32.
+"""Matrix products and convolutions of float64, of int32, of int16 with sums in int32, and of bfloat16 in float32.
 
 All are products of words, of four or eight bytes, on a tile of the same shape as that of float32.
 """
@@ -31,7 +31,7 @@ cdef enum:
     BLOCK_DEPTH = 256  # elements; even, so that no pair is split
     CACHE_LINE = 64
 
-WORDS = {np.dtype(np.float64): DOUBLE, np.dtype(np.int32): INTEGER, np.dtype(np.int16): PAIR}
+WORDS = {"float64": DOUBLE, "int32": INTEGER, "int16": PAIR} | ({"bfloat16": BFLOAT16_PAIR} if has_bfloat16() else {})
 
 # The axes of the stacks follow it. The grid's columns are lanes of four bytes.
 cdef struct Setup:
@@ -43,11 +43,15 @@ cdef struct Setup:
 
 
 cdef inline Py_ssize_t item_size(Word word) noexcept nogil:
-    return 2 if word == PAIR else word_size(word)
+    return 2 if word >= PAIR else word_size(word)
 
 
 cdef inline Py_ssize_t words_in(Word word, Py_ssize_t elements) noexcept nogil:
-    return (elements + 1) // 2 if word == PAIR else elements
+    return (elements + 1) // 2 if word >= PAIR else elements
+
+
+cdef inline Py_ssize_t whole_words(Word word, Py_ssize_t elements) noexcept nogil:
+    return round_up(elements, 2) if word >= PAIR else elements
 
 
 cdef inline Py_ssize_t panel_stride(Py_ssize_t lanes) noexcept nogil:
@@ -58,14 +62,14 @@ cdef void pack(Word word, float* panel, Py_ssize_t stride, const char* source, A
     """The axes have the strides of the source."""
     cdef Py_ssize_t size = item_size(word), row = stride * 4 // size, k, j
     cdef const short* upper
-    if columns.size * word_size(word) < stride * 4 or (word == PAIR and depth.size % 2):
+    if columns.size * word_size(word) < stride * 4 or (word >= PAIR and depth.size % 2):
         memset(panel, 0, words_in(word, depth.size) * stride * 4)
     depth.target, columns.target = row, 1
     if word == DOUBLE and depth.source == 1:  # a cache line of each column at a time
         for k from 0 <= k < depth.size by 8:
             copy_matrix(<char*>panel + k * row * 8, source + k * 8, columns, Axis(min(8, depth.size - k), 1, row), 8)
         return
-    if word != PAIR:
+    if word < PAIR:
         copy_matrix(<char*>panel, source, depth, columns, size)
         return
     for k in range(depth.size // 2):
@@ -87,7 +91,7 @@ cdef class PackedWords:
 
     def __init__(self, matrix):
         cdef cnp.ndarray source = np.require(matrix, requirements="A")
-        self.word, (self.depth, self.columns) = WORDS[matrix.dtype], matrix.shape
+        self.word, (self.depth, self.columns) = WORDS[matrix.dtype.name], matrix.shape
         cdef Py_ssize_t size = item_size(self.word), span = word_size(self.word) // 4, lanes = self.columns * span, lane
         cdef Py_ssize_t stride = panel_stride(lanes), words = words_in(self.word, self.depth)
         cdef Py_ssize_t down = cnp.PyArray_STRIDE(source, 0) // size, across = cnp.PyArray_STRIDE(source, 1) // size
@@ -142,7 +146,7 @@ cdef class WordMatMul(WordProduct):
     cdef Py_ssize_t rank  # of the batch
 
     def __init__(self, dtype, left, right):
-        self.word, self.rank = WORDS[dtype], len(left.shape) - 2
+        self.word, self.rank = WORDS[dtype.name], len(left.shape) - 2
         self.weights = right if isinstance(right, PackedWords) else None
         columns, other = (right.shape[-1], right) if self.weights is None else (right.columns, left)
         places = [size for view in (left, other) for size in (view.offset, *view.strides)]
@@ -160,7 +164,7 @@ cdef class WordMatMul(WordProduct):
     cdef Status run_range(self, const Work* work, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef const Setup* setup = <const Setup*>work
         cdef float* panel = <float*>scratch((PANEL * 4 + BLOCK_ROWS * 8) * BLOCK_DEPTH)
-        cdef Py_ssize_t size = item_size(self.word), across = setup.left.column_stride, done, length, stride
+        cdef Py_ssize_t size = item_size(self.word), across = setup.left.column_stride, done, length, padded, stride
         cdef char* out = operands[2 if self.weights is None else 1]
         cdef const char* right = NULL
         cdef const char* left
@@ -175,10 +179,12 @@ cdef class WordMatMul(WordProduct):
             for done from 0 <= done < max(setup.depth, 1) by BLOCK_DEPTH:
                 length, stride = min(BLOCK_DEPTH, setup.depth - done), setup.left.row_stride
                 left = operands[0] + (element_at(&setup.left, piece.matrix, piece.row) + done * across) * size
-                # Half a pair would be read past the end. In the copy, what follows it meets a weight of zero.
-                if across != 1 or (self.word == PAIR and length % 2):
-                    copy_matrix(rows, left, Axis(piece.rows, stride, length), Axis(length, across, 1), size)
-                    left, stride = rows, length
+                padded = whole_words(self.word, length)
+                if across != 1 or padded != length:
+                    if padded != length:
+                        memset(rows, 0, piece.rows * padded * size)
+                    copy_matrix(rows, left, Axis(piece.rows, stride, padded), Axis(length, across, 1), size)
+                    left, stride = rows, padded
                 self.multiply_block(setup, &piece, left, stride * size, done, right, panel, out)
         return OK
 
@@ -217,15 +223,16 @@ cdef class WordConv(WordProduct):
 
     cdef Status run_range(self, const Work* work, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef const Setup* setup = <const Setup*>work
-        cdef Py_ssize_t size = item_size(self.word), stride = setup.depth * size, row, done
+        cdef Py_ssize_t size = item_size(self.word), stride = whole_words(self.word, setup.depth) * size, row, done
         cdef Py_ssize_t pixel = setup.geometry.channels * size
-        cdef char* patches = scratch(min(BLOCK_ROWS, setup.grid.rows) * stride + size)
+        cdef char* patches = scratch(min(BLOCK_ROWS, setup.grid.rows) * stride)
         cdef Piece piece
         if patches == NULL:
             return NO_MEMORY
         while start < stop:
             start = next_piece(&setup.grid, start, stop, &piece)
             for row in range(piece.rows):
+                (<short*>(patches + (row + 1) * stride))[-1] = 0  # it may be the spare half of a pair
                 copy_patch(patches + row * stride, operands[0], &setup.geometry, piece.row + row, pixel)
             for done from 0 <= done < setup.depth by BLOCK_DEPTH:
                 self.multiply_block(setup, &piece, patches + done * size, stride, done, NULL, NULL, operands[1])

@@ -2,8 +2,10 @@
 
 cdef extern from "words.h" nogil:
     bint has_vnni "w_has_vnni"()
+    bint has_bfloat16 "w_has_bfloat16"()
     int read_word "w_read"(const void* address)
     vint add_pairs "w_add_pairs"(vint a, vint b, vint sum, bint vnni)
+    vint add_bfloat16_pairs "w_add_bfloat16_pairs"(vint a, vint b, vint sum)
     vdouble add_doubles "w_add_doubles"(vdouble a, vdouble b, vdouble sum)
     vdouble as_doubles "w_as_doubles"(vfloat value)
     vfloat as_floats "w_as_floats"(vdouble value)
@@ -11,6 +13,7 @@ cdef extern from "words.h" nogil:
 cdef enum Word:
     DOUBLE, INTEGER
     PAIR, VNNI_PAIR  # two int16 that are neighbours along the depth
+    BFLOAT16_PAIR
 
 # Rows of words times one panel. Strides are in bytes for the left side, and otherwise in lanes of four bytes.
 cdef struct Tiles:
@@ -50,6 +53,8 @@ cdef inline void multiply_tile(Word word, const Tiles* tiles, Py_ssize_t first, 
                     reals[i] = add_doubles(doubles.splat((<const double*>rows[r])[k]), as_doubles(right[v]), reals[i])
                 elif word == INTEGER:
                     integers[i] = integers[i] + splat_int(read_word(rows[r] + 4 * k)) * bits(right[v])
+                elif word == BFLOAT16_PAIR:
+                    integers[i] = add_bfloat16_pairs(splat_int(read_word(rows[r] + 4 * k)), bits(right[v]), integers[i])
                 else:
                     integers[i] = add_pairs(
                         splat_int(read_word(rows[r] + 4 * k)), bits(right[v]), integers[i], word == VNNI_PAIR
@@ -66,6 +71,8 @@ cdef inline void multiply_tile(Word word, const Tiles* tiles, Py_ssize_t first, 
             total = sums[r * vectors + v]
             if tiles.adds and word == DOUBLE:
                 total = as_floats(as_doubles(total) + as_doubles(load_up_to(out, count)))
+            elif tiles.adds and word == BFLOAT16_PAIR:
+                total = total + load_up_to(out, count)
             elif tiles.adds:
                 total = from_bits(bits(total) + bits(load_up_to(out, count)))
             store_up_to(out, total, count)
@@ -101,6 +108,8 @@ cdef void multiply_panel(Word word, const Tiles* tiles) noexcept nogil:
         multiply_words(DOUBLE, tiles[0])
     elif word == INTEGER:
         multiply_words(INTEGER, tiles[0])
+    elif has_bfloat16() and word == BFLOAT16_PAIR:
+        multiply_words(BFLOAT16_PAIR, tiles[0])
     elif has_vnni():
         multiply_words(VNNI_PAIR, tiles[0])
     else:

@@ -8,9 +8,11 @@ INLINE int32_t w_read(const void* p) { int32_t word; memcpy(&word, p, sizeof wor
 
 #if defined(X86) && VECTOR_BYTES == 64
 #define w_has_vnni() __builtin_cpu_supports("avx512vnni")
+#define w_has_bfloat16() __builtin_cpu_supports("avx512bf16")
 #define W_INTEGERS __m512i
 #else
 #define w_has_vnni() 0
+#define w_has_bfloat16() 0
 #define W_INTEGERS __typeof__(X86(set1_epi32)(0))
 #endif
 
@@ -27,6 +29,14 @@ INLINE vint w_add_pairs(vint a, vint b, vint sum, int vnni) {
 #else
     return sum + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16);
 #endif
+}
+
+/* The same for bfloat16, with a sum in float32. Only if w_has_bfloat16(). */
+INLINE vint w_add_bfloat16_pairs(vint a, vint b, vint sum) {
+#if defined(X86) && VECTOR_BYTES == 64
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+#endif
+    return sum;
 }
 
 INLINE vdouble w_add_doubles(vdouble a, vdouble b, vdouble sum) {
