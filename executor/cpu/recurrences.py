@@ -22,7 +22,7 @@ from tfthaw.kernels.cpu.indexed.scatter import scatter
 from tfthaw.kernels.cpu.neural.cells import NONE, Cell, Kind, Schedule, Step, copy
 from tfthaw.kernels.cpu.simd.products.recurrence import Recurrence
 
-MOST_NODES = 160
+MOST_NODES = 100
 WIDEST_ROW = 4096
 MOST_WEIGHTS = 160_000  # more crowd the second-level cache, and threads do better to share each product's columns
 _SETS_ONE_STEP: dict[str, Any] = {"combiner": "replace", "axis": 0, "vectors": False, "out_of_range": "error"}

@@ -1,5 +1,7 @@
 """Ops that work on the separate elements of each window: patch extraction and morphological dilation."""
 
+import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +13,8 @@ from tfthaw.importer.tensorflow.registry import lowers
 from tfthaw.kernels import dtypes, sliding
 
 Steps = Sequence[int]
+
+MOST_UNROLLED_TAPS = 1024
 
 
 class Windows:
@@ -51,14 +55,17 @@ class Windows:
         return ops.reshape(ops.scatter(rows, self.index, patches, axis=1)[:, :-1], ops.shape(self.x))
 
 
-def _coordinates(size: Value, window: int, stride: int, dilation: int, pair: tuple[int, int] | None) -> Value:
-    """[outputs, window] along one axis, whose size may be unknown. No pair means "same" padding."""
-    extent = sliding.extent(window, dilation)
+def _span(size: Value, extent: int, stride: int, pair: tuple[int, int] | None) -> tuple[Value, Any]:
+    """The number of windows along an axis, whose size may be unknown, and the padding before. No pair means "same"."""
     if pair is None:
         places = (size + (stride - 1)) // stride
-        before: Any = ops.apply("maximum", (places - 1) * stride + extent - size, 0) // 2
-    else:
-        places, before = ops.apply("maximum", (size + (sum(pair) - extent)) // stride + 1, 0), pair[0]
+        return places, ops.apply("maximum", (places - 1) * stride + extent - size, 0) // 2
+    return ops.apply("maximum", (size + (sum(pair) - extent)) // stride + 1, 0), pair[0]
+
+
+def _coordinates(size: Value, window: int, stride: int, dilation: int, pair: tuple[int, int] | None) -> Value:
+    """[outputs, window] along one axis."""
+    places, before = _span(size, sliding.extent(window, dilation), stride, pair)
     return (ops.iota(places) * stride - before)[:, None] + ops.iota(window) * dilation
 
 
@@ -73,42 +80,67 @@ def ExtractImagePatches(x: Value, *, ksizes: Steps, strides: Steps, padding: str
     return ops.reshape(patches, ops.vector([*outer, taps * channels]))
 
 
-def _dilation_terms(x: Value, filter: Value, strides: Steps, rates: Steps, padding: str) -> tuple[Windows, Value]:
-    """The windows, and the sums of which the dilation takes the largest: [batch, height, width, taps, channels]."""
-    layout = Layout.of("NHWC")
-    x, filter = layout.enter(x), ops.with_rank(filter, 3, "the filter")
-    height, width, channels = filter.static_shape
-    merge_shapes(x.dims[3:], (channels,), "the input and the filter must have the same channels")
-    steps = layout.spatial(strides, "strides")
-    windows = Windows(x, (height, width), steps, layout.padding(padding), layout.spatial(rates, "rates"))
-    sums = windows.patches(0) + ops.reshape(filter, [height * width, channels])
-    lowest = ops.constant(dtypes.finite_range(x.dtype)[0], x.dtype)
-    return windows, ops.where((windows.index < windows.pixels)[..., None] & (sums > lowest), sums, lowest)
+class _Dilation:
+    def __init__(self, x: Value, filter: Value, strides: Steps, rates: Steps, padding: str) -> None:
+        layout = Layout.of("NHWC")
+        self.x, self.filter = layout.enter(x), ops.with_rank(filter, 3, "the filter")
+        *self.window, channels = self.filter.static_shape
+        merge_shapes(self.x.dims[3:], (channels,), "the input and the filter must have the same channels")
+        self.strides, self.rates = layout.spatial(strides, "strides"), layout.spatial(rates, "rates")
+        self.padding, self.lowest = layout.padding(padding), ops.constant(dtypes.finite_range(x.dtype)[0], x.dtype)
+        self.windows = Windows(self.x, self.window, self.strides, self.padding, self.rates)
+
+    def sums(self) -> Value:
+        """Those of which it takes the largest: [batch, height, width, taps, channels]."""
+        windows = self.windows
+        sums = windows.patches(0) + ops.reshape(self.filter, [math.prod(self.window), self.filter.dims[-1]])
+        return ops.where((windows.index < windows.pixels)[..., None] & (sums > self.lowest), sums, self.lowest)
+
+    def tap_by_tap(self) -> Value:
+        """The result for floats, in no more memory than it needs itself."""
+        paddings, reaches = [], []
+        for axis, (window, stride, rate) in enumerate(zip(self.window, self.strides, self.rates, strict=True)):
+            size, extent = ops.as_index(ops.dim(self.x, 1 + axis)), sliding.extent(window, rate)
+            places, before = _span(size, extent, stride, None if self.padding == "same" else (0, 0))
+            reaches.append(places * stride)
+            paddings += [before, reaches[-1] + (extent - 1) - size - before]
+        margins = ops.reshape(ops.vector([0, 0, *paddings, 0, 0]), [4, 2])
+        padded, best = ops.pad(self.x, margins, ops.constant(-math.inf, self.x.dtype)), self.lowest
+        for tap in itertools.product(*map(range, self.window)):
+            starts = [place * rate for place, rate in zip(tap, self.rates, strict=True)]
+            stops = ops.vector([reach + start for reach, start in zip(reaches, starts, strict=True)])
+            sums = ops.slice_(padded, starts, stops, axes=(1, 2), steps=tuple(self.strides)) + self.filter[tap]
+            best = ops.where(sums > best, sums, best)
+        return best
 
 
 @lowers()
 def Dilation2D(x: Value, filter: Value, *, strides: Steps, rates: Steps, padding: str) -> Value:
-    return ops.reduce(_dilation_terms(x, filter, strides, rates, padding)[1], reduction="max", axes=(3,))
+    dilation = _Dilation(x, filter, strides, rates, padding)
+    if dtypes.is_float(x.dtype) and 0 < math.prod(dilation.window) <= MOST_UNROLLED_TAPS:
+        return dilation.tap_by_tap()
+    return ops.reduce(dilation.sums(), reduction="max", axes=(3,))
 
 
-def _routed(windows: Windows, sums: Value, gradient: Value) -> Value:
+def _routed(dilation: _Dilation, gradient: Value) -> Value:
     """The gradient at each window's first largest sum, and zero at the others."""
+    sums = dilation.sums()
     chosen = ops.arg_reduce(sums, reduction="max", axis=3)[..., None, :]
     is_chosen = ops.apply("equal", chosen, ops.iota(ops.dim(sums, 3))[:, None])
-    return ops.where(is_chosen, windows.check_output(gradient)[..., None, :], 0)
+    return ops.where(is_chosen, dilation.windows.check_output(gradient)[..., None, :], 0)
 
 
 @lowers()
 def Dilation2DBackpropInput(
     x: Value, filter: Value, gradient: Value, *, strides: Steps, rates: Steps, padding: str
 ) -> Value:
-    windows, sums = _dilation_terms(x, filter, strides, rates, padding)
-    return windows.add_back(_routed(windows, sums, gradient))
+    dilation = _Dilation(x, filter, strides, rates, padding)
+    return dilation.windows.add_back(_routed(dilation, gradient))
 
 
 @lowers()
 def Dilation2DBackpropFilter(
     x: Value, filter: Value, gradient: Value, *, strides: Steps, rates: Steps, padding: str
 ) -> Value:
-    shares = _routed(*_dilation_terms(x, filter, strides, rates, padding), gradient)
+    shares = _routed(_Dilation(x, filter, strides, rates, padding), gradient)
     return ops.reshape(ops.reduce(shares, reduction="sum", axes=(0, 1, 2)), ops.shape(filter))
