@@ -22,8 +22,10 @@ def table_lines(rows: Iterable[Sequence[object]]) -> list[str]:
 
 def json_values(item: Any) -> Any:
     """An array's `tolist()`, with strings for the numbers that JSON lacks and pairs for complex ones."""
-    if isinstance(item, list):
+    if isinstance(item, list | tuple):
         return [json_values(each) for each in item]
+    if isinstance(item, dict):
+        return {key: json_values(each) for key, each in item.items()}
     if isinstance(item, bytes):
         return item.decode(errors="surrogateescape")
     if isinstance(item, complex):

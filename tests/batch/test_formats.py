@@ -202,3 +202,28 @@ def test_lists_are_padded_on_request(tmp_path, shape, length):
     assert "row 4 has the shape [3]" in refusal(
         negation(tmp_path, [-1, 2]), tmp_path / "in", tmp_path / "p.npy", "--pad", 0
     )
+
+
+def test_a_key_may_be_a_category_in_only_some_files(tmp_path):
+    write(tmp_path / "in" / "a", x=[1.0], id=pa.array(["a"]).dictionary_encode())
+    write(tmp_path / "in" / "b", x=[2.0], id=["b"])
+    succeeds(negation(tmp_path), tmp_path / "in", tmp_path / "out.parquet", "--keys", "id")
+    assert pq.read_table(tmp_path / "out.parquet").to_pydict() == {"id": ["a", "b"], "y": [-1, -2]}
+
+
+def test_unusual_keys_are_written_as_what_they_hold(tmp_path):
+    model, data = negation(tmp_path), tmp_path / "in"
+    uuids, times = pa.array([bytes(16)], pa.uuid()), pa.array([1], pa.time64("ns"))
+    write(data, x=[1.0], pair=[{"a": b"x", "b": np.nan}], uuid=uuids, time=times)
+    succeeds(model, data, tmp_path / "out.jsonl", "--keys", "pair")
+    assert (tmp_path / "out.jsonl").read_text() == '{"pair": {"a": "x", "b": "NaN"}, "y": -1.0}\n'
+    succeeds(model, data, tmp_path / "out.csv", "--keys", "uuid")
+    assert (tmp_path / "out.csv").read_text().split()[1] == '"00000000-0000-0000-0000-000000000000",-1'
+    assert "holds time64" in refusal(model, data, tmp_path / "out.npz", "--keys", "time")
+
+
+def test_arrays_that_were_saved_one_after_another_are_not_cut_to_the_first(tmp_path):
+    with (tmp_path / "in.npy").open("wb") as file:
+        for _ in range(2):
+            np.save(file, np.ones(2))
+    assert "has more after its array" in refusal(negation(tmp_path), tmp_path / "in.npy", tmp_path / "out.npy")

@@ -35,3 +35,11 @@ def test_pictures_are_resized_only_on_request(tmp_path, folder):
     assert "10.png is 4 by 6 pixels" in (said := refusal(*job)) and "--resize" in said
     succeeds(*job, "--resize", "4x5", "--pixel-range", "0,1")
     np.testing.assert_allclose(np.load(job[2])[2], PICTURES["é.BMP"] / -255, 1e-6)
+
+
+def test_a_cameras_names_may_start_with_an_underscore(tmp_path):
+    (tmp_path / "in").mkdir()
+    for name, grey in (("_DSC2.png", 2), ("_DSC10.png", 10), ("._DSC2.png", 0)):
+        Image.new("L", (1, 1), grey).save(tmp_path / "in" / name)
+    succeeds(negation(tmp_path), tmp_path / "in", tmp_path / "out.npy")
+    assert np.load(tmp_path / "out.npy").ravel().tolist() == [-2, -10]

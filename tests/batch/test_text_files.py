@@ -54,6 +54,13 @@ def test_columns_are_joined_in_the_order_given(tmp_path):
         ("in.csv", b"Report\nx,id\n1,2\n", "one header and then rows"),
         ("in.csv", b"x,x\n1,2\n", "has 2 columns named 'x'"),
         ("in.csv", b"x\n", "has no rows"),
+        ("in.csv", b"", "has no rows"),
+        ("in.csv", b"NA\n2\n3\n", "holds 'NA'"),
+        ("in.csv", b"x\n1\n2020_01\n", "holds '2020_01'"),
+        ("in.csv", b'x\n1\n""\n', "row 1 of the column 'x' is empty"),
+        ("in.tsv", b'x\tnote\n1\t"Great, he said\n2\tok\n', "the row at line 2"),
+        ("in.tsv", b'x\tnote\n1\tok\n2\t"open\n3\ta 5" disk\n', "the row at line 3"),
+        ("in.csv", b'x,note\n1,"say \\"hi\\" now"\n', "doubled"),
         ("in.csv", "x\n1\n".encode("utf-16"), "save it as CSV in UTF-8"),
         ("in.jsonl", b'{"x": 1}\n\n{"x": 2\n', "line 3 of"),
         ("in.jsonl", b'{"x": 1}\n{"z": 2}\n', "null in row 1"),
@@ -114,3 +121,47 @@ def test_rows_of_a_folder_can_be_read_in_any_order(tmp_path, monkeypatch, suffix
     with closing(open_table(tmp_path)) as table:
         for start, stop in np.sort(np.random.default_rng(0).integers(0, 333, (40, 2))).tolist():
             assert table.read_as_stored("x", start, stop + 1).to_pylist() == list(range(start, stop + 1))
+
+
+def echo(folder, dtype):
+    attrs = STRING.replace("DT_STRING", dtype)
+    return save_model(folder, placeholder("x", None, dtype), node("y", "Identity", "x", attrs=attrs))
+
+
+def test_texts_come_back_as_pythons_writer_was_given_them(tmp_path):
+    model, random = echo(tmp_path, "DT_STRING"), np.random.default_rng(0)
+    texts = ["".join(random.choice(list('a",\n é'), random.integers(5))) for _ in range(200)]
+    texts += ['"' * 200_000, "", ""]
+    with (tmp_path / "texts.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([text] for text in ["x", *texts])
+    rows = score(tmp_path, "in.csv", (tmp_path / "texts.csv").read_bytes() + b"\r\n", model=model)
+    assert [row["y"] for row in rows] == texts
+
+
+@pytest.mark.parametrize(
+    ("name", "contents"),
+    [
+        ("in.jsonl", '{"x": 9007199254740993.0}'),
+        ("in.jsonl", '{"x": [1]}\n{"x": [2, 9.007199254740993e15]}'),
+        ("in.csv", 'x\n"[9007199254740993.0, 1]"'),
+    ],
+)
+def test_an_integer_that_its_spelling_would_round_is_refused(tmp_path, name, contents):
+    (tmp_path / name).write_text(contents)
+    assert "as digits alone" in refusal(echo(tmp_path, "DT_INT64"), tmp_path / name, tmp_path / "out.jsonl")
+
+
+def test_json_lines_hold_every_integer(tmp_path):
+    values = [2**64 - 1, 2**53 + 1, 2.0]
+    rows = score(tmp_path, "in.jsonl", "\n".join(f'{{"x": {x}}}' for x in values), model=echo(tmp_path, "DT_UINT64"))
+    assert [row["y"] for row in rows] == values
+
+
+def test_what_a_folder_of_csv_files_loses_is_said(tmp_path):
+    (data := tmp_path / "in" / "_old").mkdir(parents=True)
+    files = {"part-0.csv": "", "part-1.csv": "x,id\n1,a\n,\n", "_SUCCESS": "", "_old/2020.csv": "x,id\n2,b\n"}
+    for name, text in files.items():
+        (data.parent / name).write_text(text)
+    said = succeeds(negation(tmp_path), data.parent, tmp_path / "out.npy")
+    assert np.load(tmp_path / "out.npy").tolist() == [-1]
+    assert "1 files whose names start with _, such as _old/2020.csv" in said and "1 empty rows" in said

@@ -10,8 +10,15 @@ from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
 from tfthaw.errors import FormatError, InputError
+from tfthaw.kernels.conversion import to_array
+from tfthaw.kernels.dtypes import Array, DType
 
 _LONGEST_HEADER = 1 << 22
+_MISSING = ("NA", "N/A", "#N/A", "null", "NULL", "None", "?", "\\N")  # as programs write a number that they lack
+
+
+class EmptyFileError(InputError):
+    """It has not even a header."""
 
 
 class Header(NamedTuple):
@@ -37,7 +44,7 @@ def read_header(text: IO[str], path: object) -> Header:
     while (line := next(lines, None)) is not None and not line.strip("\r\n"):
         blank_lines += 1
     if line is None:
-        raise InputError(f"{path} has no rows")
+        raise EmptyFileError(f"{path} has no rows")
     unquoted = re.sub(r'"[^"]*("|\Z)', "", line)
     delimiter = next((each for each in "\t;,|" if each in unquoted), ",")
     cells = [cell.strip() for cell in next(csv.reader(itertools.chain([line], lines), delimiter=delimiter))]
@@ -48,6 +55,8 @@ def read_header(text: IO[str], path: object) -> Header:
 
 def _are_names(cells: list[str], path: object) -> bool:
     values = [cell for cell in cells if _value(cell) is not None]
+    if all(cell in _MISSING or cell in values for cell in cells) and any(cell in _MISSING for cell in cells):
+        return False
     if values == list(map(str, range(len(values)))):  # none, or as pandas numbers its columns
         if values == cells:
             raise FormatError(f"the first line of {path} could be a header or a row: start it with a line of names")
@@ -59,6 +68,8 @@ def _value(cell: str) -> Any:
     text = cell.strip()
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
+    if "_" in text:  # Python would read 2020_01 as 202001
+        return None
     for parse in (json.loads,) if text.startswith("[") else (int, float):
         try:
             return parse(text)
@@ -75,3 +86,14 @@ def cell_value(cell: str, where: str, is_first_row: bool = False) -> Any:
     if cell.strip():
         fault = f"holds {cell[:40]!r}, which is not a number: write it like -1234.5, with no other marks"
     raise InputError(f"{where} {fault}", *["Remove any title or second header above the rows."] * is_first_row)
+
+
+def parsed_array(value: Any, dtype: DType, where: str) -> Array:
+    """Of numbers from a text, in which one with a point or an exponent has been rounded to float64."""
+    pending = [value] if dtype.kind in "iu" and dtype.itemsize == 8 else []
+    while pending:
+        if isinstance(item := pending.pop(), list):
+            pending += item
+        elif isinstance(item, float) and 2**53 <= abs(item) <= 2**64:
+            raise FormatError(f"{where} is too large to be exact as {item!r}: write it as digits alone")
+    return to_array(value, dtype, where)

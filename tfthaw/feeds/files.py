@@ -14,11 +14,11 @@ import numpy as np
 from tfthaw.array_files import is_array_file, read_arrays, reading
 from tfthaw.errors import FormatError, InputError, ShapeError
 from tfthaw.feeds import delimited, media
+from tfthaw.feeds.delimited import parsed_array
 from tfthaw.feeds.media import Decoded, PictureOptions
 from tfthaw.graph.frontend.model_graph import ModelGraph
 from tfthaw.graph.types import TensorType, shapes_agree
 from tfthaw.kernels import dtypes
-from tfthaw.kernels.conversion import to_array
 from tfthaw.kernels.dtypes import Array
 
 
@@ -57,7 +57,7 @@ def read_json_feeds(path: Path, graph: ModelGraph) -> dict[str, Array]:
     if not isinstance(members := parse_json(data, path), dict):
         raise InputError(f"{path} must hold an object with a member for each input; give one array with --input")
     return {
-        name: to_array(value, graph.frontend.feed_type(graph.feed_name(name)).dtype, f"{name!r} in {path}")
+        name: parsed_array(value, graph.frontend.feed_type(graph.feed_name(name)).dtype, f"{name!r} in {path}")
         for name, value in members.items()
     }
 
@@ -78,11 +78,11 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _from_json(value: Any, path: Path, type: TensorType, names: Collection[str]) -> Decoded:
     if not isinstance(value, dict):
-        return Decoded(to_array(value, type.dtype, str(path)), "")
+        return Decoded(parsed_array(value, type.dtype, str(path)), "")
     key = next((name for name in (*names, "instances", "inputs") if name in value), None)
     if key is None:
         raise InputError(f"{path} must hold a list or a number, or an object with a member {next(iter(names))!r}")
-    return Decoded(to_array(value[key], type.dtype, f"{key!r} in {path}"), f"its member {key!r}")
+    return Decoded(parsed_array(value[key], type.dtype, f"{key!r} in {path}"), f"its member {key!r}")
 
 
 def _from_csv(data: bytes, path: Path, type: TensorType, names: Collection[str]) -> Decoded:
@@ -110,7 +110,7 @@ def _from_csv(data: bytes, path: Path, type: TensorType, names: Collection[str])
         )
     if not rows:
         raise InputError(f"{path} has no rows below its first line, which is taken for a header")
-    array = to_array(rows, type.dtype, str(path))
+    array = parsed_array(rows, type.dtype, str(path))
     columns = ", ".join(header.names[k] for k in chosen[:8]) + ", ..." * (len(chosen) > 8)
     assumed = f"the columns {columns}" if header.is_named else "no header"
     return Decoded(array.reshape(_fitted(array.shape, type, f"{path} ({assumed})")), assumed)

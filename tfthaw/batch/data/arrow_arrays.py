@@ -21,7 +21,10 @@ _STRINGS = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.la
 
 def common_type(first: Any, second: Any) -> Any:
     """One that holds the values of both, whatever their nullability and width."""
-    schemas = [pa.schema({"column": type}) for type in (first, second)]
+    types = [first, second]
+    if sum(map(pa.types.is_dictionary, types)) == 1 and pa.null() not in types:  # pandas writes categories so
+        types = [type.value_type if pa.types.is_dictionary(type) else type for type in types]
+    schemas = [pa.schema({"column": type}) for type in types]
     return pa.unify_schemas(schemas, promote_options="permissive").types[0]
 
 
@@ -77,7 +80,8 @@ def _plain_values(values: Any, name: str) -> Array:
         return np.empty(0, bool)
     if type in _STRINGS or pa.types.is_fixed_size_binary(type):
         return np.fromiter(values.cast(pa.large_binary()).to_pylist(), dtypes.STRING, len(values))
-    if pa.types.is_primitive(type) and (array := values.to_numpy(zero_copy_only=False)).dtype != object:
+    is_plain = pa.types.is_primitive(type) and not pa.types.is_time(type)
+    if is_plain and (array := values.to_numpy(zero_copy_only=False)).dtype != object:
         return array
     raise InputError(f"the column {name!r} holds {type}, which is neither numbers nor strings")
 

@@ -1,6 +1,8 @@
 """Streams the rows of CSV files. Cells stay text until an input says what they should be."""
 
 import contextlib
+import csv as strict_csv
+import io
 import itertools
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,10 +19,9 @@ from tfthaw.batch.data.locations import Location
 from tfthaw.batch.data.streams import BLOCK_BYTES, StreamTable, arrow_stream, byte_stream
 from tfthaw.batch.data.tables import Column, Rows
 from tfthaw.errors import FormatError
-from tfthaw.feeds.delimited import Header, as_text, cell_value, read_header
+from tfthaw.feeds.delimited import EmptyFileError, Header, as_text, cell_value, parsed_array, read_header
 from tfthaw.graph.types import TensorType
 from tfthaw.kernels import dtypes
-from tfthaw.kernels.conversion import to_array
 from tfthaw.text import json_values
 
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
@@ -32,9 +33,11 @@ class CsvTable(StreamTable):
     def __init__(self, path: Location, files: list[Location]) -> None:
         self._headers: dict[Location, Header] = {}
         for file in files:
-            with byte_stream(file) as stream, as_text(stream, file) as text:
+            # Spark leaves an empty file for a partition without rows.
+            with contextlib.suppress(EmptyFileError), byte_stream(file) as stream, as_text(stream, file) as text:
                 self._headers[file] = read_header(text, file)
-        first = self._headers[files[0]]
+        if (first := next(iter(self._headers.values()), None)) is None:
+            raise EmptyFileError(f"{path} has no rows")
         self.columns = [name for name in first.names if name]  # an index has none
         self.notes = [] if first.is_named else [f"{path} has no header, so its first line is a row"]
         self._are_integers: dict[str, bool] = {}
@@ -66,12 +69,16 @@ class CsvTable(StreamTable):
 
     def _count(self, file: Location) -> int:
         """Without the empty rows that spreadsheets leave at the end."""
-        rows = filled = 0
+        if (header := self._headers.get(file)) is None:
+            return 0
+        rows, filled = 0, _check_quotes(file, header)
         for block in self._blocks(file):
             for column in block.columns:
                 used = np.flatnonzero(pc.binary_length(pc.utf8_trim_whitespace(column)))
                 filled = max(filled, rows + int(used[-1]) + 1) if used.size else filled
             rows += len(block)
+        if filled < rows and len(header.names) > 1:
+            self.notes = [*self.notes, f"passed over the {rows - filled:,} empty rows at the end of {file}"]
         return filled
 
     def _joined(self, blocks: list[Any]) -> Any:
@@ -102,10 +109,7 @@ class CsvTable(StreamTable):
         values = []
         for row, cell in enumerate(cells.to_pylist(), start):
             where = f"row {row:,} of the column {column!r}"
-            value = cell_value(cell, where, not row)
-            if is_integer and isinstance(value, float) and abs(value) >= 2**53:
-                raise FormatError(f"{where} is too large to be exact as {cell.strip()}: write it as digits alone")
-            values.append(to_array(value, type.dtype, where))
+            values.append(parsed_array(cell_value(cell, where, not row), type.dtype, where))
         return values
 
     def read_as_stored(self, column: str, start: int, stop: int) -> Any:
@@ -114,6 +118,26 @@ class CsvTable(StreamTable):
             matches = (pc.match_substring_regex(self._cells(column, *rows), _PLAIN_INTEGER) for rows in self._scan())
             self._are_integers[column] = all(pc.all(each).as_py() for each in matches)
         return self._cells(column, start, stop).cast(pa.int64() if self._are_integers[column] else pa.string())
+
+
+def _check_quotes(file: Location, header: Header) -> int:
+    """Arrow lets an open quote swallow the rows below it. Gives a lone column's rows up to the last that is `""`."""
+    with byte_stream(file) as stream:
+        if not any(b'"' in block for block in iter(lambda: stream.read(BLOCK_BYTES), b"")):
+            return 0
+    rows = line = 0
+    limit = strict_csv.field_size_limit(2 * BLOCK_BYTES)
+    try:
+        with byte_stream(file) as stream, io.TextIOWrapper(stream, "utf-8-sig", "replace", newline="") as text:
+            reader = strict_csv.reader(text, delimiter=header.delimiter, strict=True)
+            for number, cells in enumerate(reader, 1 - header.is_named - header.blank_lines):
+                rows, line = number if cells == [""] else rows, reader.line_num
+    except strict_csv.Error as error:
+        advice = 'A cell that starts with a quote must end with one, and have each quote inside it doubled: "a ""b""".'
+        raise FormatError(f"cannot read the row at line {line + 1:,} of {file}: {error}", advice) from None
+    finally:
+        strict_csv.field_size_limit(limit)
+    return rows if len(header.names) == 1 else 0
 
 
 def _skip_spaces(row: Any) -> str:
@@ -138,6 +162,8 @@ def _spread(name: str, column: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(type, pa.FixedSizeListType) and not pa.types.is_nested(type.value_type):
         for k in range(type.list_size):
             yield from _spread(f"{name}_{k}" if type.list_size > 1 else name, pc.list_element(column, k))
+    elif isinstance(type, pa.UuidType):
+        yield name, pa.array([row and str(row) for row in column.to_pylist()], pa.string())
     elif pa.types.is_nested(type) or isinstance(type, pa.BaseExtensionType):
         yield name, pa.array([json.dumps(json_values(row), default=str) for row in column.to_pylist()])
     else:

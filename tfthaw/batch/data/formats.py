@@ -7,7 +7,7 @@ from typing import BinaryIO, NamedTuple
 
 from tfthaw.array_files import is_array_file, reading
 from tfthaw.batch.data import numpy_files
-from tfthaw.batch.data.folders import files_below
+from tfthaw.batch.data.folders import files_below, in_natural_order
 from tfthaw.batch.data.locations import Location
 from tfthaw.batch.data.media_files import MediaTable
 from tfthaw.batch.data.tables import Column, Table
@@ -34,15 +34,37 @@ def _suffix(file: Location) -> str:
 def open_table(path: Location, pictures: PictureOptions | None = None) -> Table:
     if isinstance(path, Path) and path.exists() and not (path.is_file() or path.is_dir()):
         raise FormatError(f"cannot read {path}: it is not a regular file")
-    files = files_below(path) if path.is_dir() else [path]
+    files, marked = files_below(path) if path.is_dir() else ([path], [])
+    table = _media_table(path, files, marked, pictures or PictureOptions()) or _table_of(path, files)
+    # Spark's and Hadoop's own files, such as _SUCCESS, have no ending.
+    read = set(table.files)
+    if skipped := [file for file in marked if _suffix(file) and file not in read]:
+        first = "/".join(skipped[0].parts[len(path.parts) :])
+        table.notes = [*table.notes, f"passed over {len(skipped):,} files whose names start with _, such as {first}"]
+    return table
+
+
+def _media_table(
+    path: Location, files: list[Location], marked: list[Location], pictures: PictureOptions
+) -> Table | None:
+    """A picture's own name may start with _, as those of cameras do."""
+    top = len(path.parts)
+    named = [file for file in marked if _suffix(file) and all(name[0] != "_" for name in file.parts[top:-1])]
     has_tables = any(_suffix(file) in (*_PARQUET, *_CSV, *_TFRECORD, ".jsonl") for file in files)
     for column, suffixes in _MEDIA.items():
-        chosen = [file for file in files if _suffix(file) in suffixes]
-        if 2 * len(chosen) > len(files) or (chosen and not has_tables):  # labels and licences often lie among them
-            table = MediaTable(path, chosen, column, pictures or PictureOptions())
-            if others := [file for file in files if _suffix(file) not in suffixes]:
+        chosen = sorted((file for file in (*files, *named) if _suffix(file) in suffixes), key=in_natural_order)
+        others = [file for file in files if _suffix(file) not in suffixes]
+        if 2 * len(others) < len(files) or (chosen and not has_tables):  # labels and licences often lie among them
+            table = MediaTable(path, chosen, column, pictures)
+            if others:
                 table.notes.append(f"passed over {len(others):,} files of other kinds, such as {others[0].name}")
             return table
+    return None
+
+
+def _table_of(path: Location, files: list[Location]) -> Table:
+    if not files:
+        raise FormatError(f"{path} holds no files, apart from any whose names start with . or _")
     first, suffix = files[0], _suffix(files[0])
     with reading(first), first.open("rb") as file:
         start = file.read(12)

@@ -30,8 +30,11 @@ class _StoredArray:
             raise FormatError(f"{name} holds pickled objects, which are never loaded; save strings as dtype S")
         if not self.shape:
             raise FormatError(f"{name} is a scalar, which has no rows; feed a constant with --input")
-        if min(self.shape) < 0 or self.offset + math.prod(self.shape) * self.dtype.itemsize > size:
+        end = self.offset + math.prod(self.shape) * self.dtype.itemsize
+        if min(self.shape) < 0 or end > size:
             raise FormatError(f"{name} is damaged: it is too short for the shape {list(self.shape)}")
+        if end < size:
+            raise FormatError(f"{name} has more after its array of {list(self.shape)}: save all rows as one array")
 
     def read(self, start: int, stop: int) -> Array:
         if self.by_columns:  # mapped anew each time, so that the pages of earlier rows are let go
