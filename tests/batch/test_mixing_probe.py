@@ -8,8 +8,10 @@ from tfthaw.graph.resources import Resources
 ROWS = np.float32([[1.7e9, k] for k in range(16)])
 
 
-def probe(function):
-    MixingProbe((), None).check(lambda feeds: {"y": function(feeds["x"])}, {"x": ROWS}, Resources())
+def probe(function, batches=(ROWS,)):
+    prober = MixingProbe((), None)
+    for rows in batches:
+        prober.check(lambda feeds: {"y": function(feeds["x"])}, {"x": rows}, {"y": function(rows)}, Resources())
 
 
 def test_a_large_column_does_not_hide_a_small_one_that_mixes_rows():
@@ -24,3 +26,19 @@ def test_a_result_that_goes_by_the_place_or_the_number_of_rows_is_found(number, 
     probe(lambda x: x[:, 1].astype(int).astype(dtype))
     with pytest.raises(InputError, match="mixes the rows"):
         probe(lambda x: (x[:, 1].astype(int) + number(len(x))).astype(dtype))
+
+
+@pytest.mark.parametrize(("batch", "row"), [(0, 7), (3, 0), (9, 63)])
+def test_one_rare_row_that_moves_its_neighbours_is_found(batch, row):
+    def scaled(x):
+        return x / max(x.max(), 100)
+
+    batches = np.random.default_rng(0).uniform(1, 50, (10, 64)).astype(np.float32)
+    probe(scaled, batches)
+    batches[batch, row] = 101
+    with pytest.raises(InputError, match="mixes the rows"):
+        probe(scaled, batches)
+
+
+def test_a_lone_row_may_round_in_another_way():
+    probe(lambda x: x * np.float32(1.001 if len(x) == 1 else 1))

@@ -13,6 +13,7 @@ from tfthaw.kernels.dtypes import Array
 PROBE_ROWS = 4
 _RUNS = 6  # in one probe
 _ROWS_PER_PROBED_ROW = 100
+_ROWS_PER_LONE_ROW = 32
 # Shares of a result's magnitude that rounding may account for.
 _ROUNDING, _HALF_ROUNDING, _OTHER_KERNEL = 1e-4, 2e-2, 2e-2
 
@@ -20,17 +21,35 @@ Arrays = dict[str, Array]
 
 
 class MixingProbe:
-    """Tries the first batch, and then one now and then, since some models mix only some rows."""
+    """Tries the first batch, and then one now and then, since some models mix only some rows.
+
+    A trial of a few rows misses a rare one that moves all its neighbours, so a row of each batch is also scored alone.
+    """
 
     def __init__(self, generators: Collection[Resource], fixed_rows: int | None) -> None:
         self._generators, self._fixed_rows = generators, fixed_rows
-        self._rows_to_wait = 0
+        self._rows_to_wait = self._rows_to_lone_row = 0
+        self._steady: list[str] = []  # the results that two runs agree on
 
-    def check(self, run: Callable[[Arrays], Arrays], feeds: Arrays, resources: Resources) -> None:
+    def check(self, run: Callable[[Arrays], Arrays], feeds: Arrays, results: Arrays, resources: Resources) -> None:
         rows = len(next(iter(feeds.values())))
         self._rows_to_wait -= rows
-        if rows < 2 or self._rows_to_wait > 0:
-            return
+        self._rows_to_lone_row -= rows
+        if rows > 1 and self._rows_to_wait <= 0:
+            self._try_few_rows(run, feeds, rows, resources)
+        if rows > 1 and self._rows_to_lone_row <= 0 and not (self._fixed_rows or self._generators):
+            self._try_lone_row(run, feeds, results, rows)
+
+    def _try_lone_row(self, run: Callable[[Arrays], Arrays], feeds: Arrays, results: Arrays, rows: int) -> None:
+        row, self._rows_to_lone_row = slice(rows // 2, rows // 2 + 1), _ROWS_PER_LONE_ROW
+        alone = run({name: array[row] for name, array in feeds.items()})
+        names = [name for name in self._steady if name in results]
+        if moved := [name for name in names if not _agree(results[name][row], alone[name], _ROUNDING)]:
+            # As many rows take the same kernels, so rounding no longer explains it.
+            copies = run({name: array[row].repeat(rows, 0) for name, array in feeds.items()})
+            self._compare(moved, results, row.start, copies, row.start)
+
+    def _try_few_rows(self, run: Callable[[Arrays], Arrays], feeds: Arrays, rows: int, resources: Resources) -> None:
         streams = {resources[each]: resources[each].snapshot() for each in self._generators}
 
         def trial(picks: Sequence[int]) -> Arrays:
@@ -43,7 +62,7 @@ class MixingProbe:
         unlike = _unlike_the_first(feeds)
         picks = [*range(rows)] if self._fixed_rows else [0, *_spread(unlike or range(1, rows), PROBE_ROWS - 1)]
         together, again = trial(picks), trial(picks)
-        steady = [name for name in together if _agree(together[name], again[name])]
+        steady = self._steady = [name for name in together if _agree(together[name], again[name])]
         for place in (0, len(picks) - 1):
             among_copies = trial([picks[place]] * len(picks))
             self._compare(steady, together, place, among_copies, place)
@@ -80,8 +99,10 @@ def _spread(items: Sequence[int], count: int) -> list[int]:
 
 
 def _agree(first: Array, second: Array, share: float = 0, scale: Array | None = None) -> bool:
+    if np.array_equal(first, second):
+        return True
     if first.shape != second.shape or not (dtypes.is_float(first.dtype) or dtypes.is_complex(first.dtype)):
-        return np.array_equal(first, second)
+        return False
     sizes = np.nan_to_num(abs((first if scale is None else scale).astype(np.complex128)), nan=0, posinf=0)
     magnitude = sizes.max(initial=0) if share else _by_column(sizes)
     bound = magnitude * max(share, _HALF_ROUNDING if dtypes.is_half(first.dtype) else _ROUNDING)

@@ -80,7 +80,7 @@ class Scorer:
             feeds = {name: array[filled] for name, array in feeds.items()}
         run = partial(self._run, where=f"rows {batch.rows[0]:,} to {batch.rows[-1]:,}")
         results = run(feeds)
-        self._probe.check(run, feeds, self.model.resources)
+        self._probe.check(run, feeds, results, self.model.resources)
         return {name: array[:rows] for name, array in results.items()}
 
     def _run(self, feeds: dict[str, Array], where: str) -> dict[str, Array]:

@@ -126,7 +126,7 @@ def _run_and_probe(endpoint: Endpoint, outputs: tuple[str, ...], feeds: Tensors,
     results = None
     try:
         results = run(feeds, outputs)
-        endpoint.probe.check(run, feeds, endpoint.model.resources)
+        endpoint.probe.check(run, feeds, results, endpoint.model.resources)
     except InputError as error:
         # Once the whole batch has run, a fault in some of its rows also means that they need one another.
         if endpoint.may_join and (results is not None or isinstance(error, _NoRowsError)):
