@@ -191,6 +191,13 @@ def test_each_dtype_comes_back_exactly(name, shape):
     assert (feeds["x"].dtype, json.dumps(feeds["x"].tolist())) == (dtype, json.dumps(x.T.tolist()))
 
 
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "float32"])
+def test_a_finite_number_never_becomes_infinity(name):
+    model = tfthaw.build(tfthaw.placeholder(dtypes.from_name(name), None, "x"))
+    with pytest.raises(Error, match=f"a number that {name} cannot hold"):
+        json_tensors.predict_feeds({"inputs": [1e39]}, Endpoint(model, model.graph, ""))
+
+
 def test_outputs_that_are_not_rows_need_the_columnar_form():
     results = {"a": np.ones(2), "b": np.ones(3)}
     with pytest.raises(Error, match=r"output b has the shape \[3\].*send 'inputs'"):

@@ -1,6 +1,5 @@
 """tfthaw serve. Options that TensorFlow Serving has are spelt as it spells them."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -63,6 +62,8 @@ def serve(
     """Answer TensorFlow Serving's REST and gRPC clients."""
     import logging
 
+    from tfthaw.kernels.cpu.runtime import pool
+
     try:
         from tfthaw.serve import config
         from tfthaw.serve.loading import Loader
@@ -97,7 +98,7 @@ def serve(
 
     chores: list[Chore] = [(config_poll, read_configs_again)] if config_file and config_poll > 0 else []
     chores += [(poll, repository.update)] if poll > 0 else []
-    service = Service(repository, limits, batching, workers or max(4, os.cpu_count() or 1))
+    service = Service(repository, limits, batching, workers or max(4, pool.default_threads()))
     Server(service, host, rest_port or None, grpc_port or None, chores, metrics_path).run()
 
 

@@ -13,6 +13,7 @@ import orjson
 from tfthaw.errors import InputError, UnsupportedError
 from tfthaw.importer.tensorflow.formats.protos.messages import message_class
 from tfthaw.kernels import dtypes
+from tfthaw.kernels.conversion import to_array
 from tfthaw.kernels.dtypes import Array, DType
 from tfthaw.limits import MAX_RANK
 from tfthaw.serve.servable import Endpoint, Tensors
@@ -114,8 +115,10 @@ def _tensor(value: Any, dtype: DType | None, key: str) -> Array:
         return np.fromiter((_string(item, role) for item in items), dtype, len(items)).reshape(shape)
     try:
         with np.errstate(over="raise"):
-            return np.array(items, dtype).reshape(shape)
-    except (OverflowError, FloatingPointError, TypeError):
+            # bfloat16 raises nothing when it overflows.
+            array = to_array(items, dtype, key) if dtypes.is_bfloat16(dtype) else np.array(items, dtype)
+        return array.reshape(shape)
+    except (OverflowError, FloatingPointError, TypeError, InputError):
         raise InputError(f"The input {key} has a number that {dtypes.name_of(dtype)} cannot hold") from None
 
 
