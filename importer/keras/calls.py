@@ -162,6 +162,14 @@ def apply_layer(layer: Layer, positional: list[Any], named: Mapping[str, Any], c
     return call.inner("activation", outputs, {}) if "activation" in layer.inner else outputs
 
 
+def _passed_mask(rule: Rule, call: Call, output: Value) -> Value | None:
+    """TensorFlow.js hands later layers the last mask that there was, of which they use as many steps as they have."""
+    is_windowed = call.layer.class_name in ("Conv1D", "MaxPooling1D", "AveragePooling1D")
+    if is_windowed and call.writer.is_javascript and call.mask is not None:
+        return call.mask[:, : ops.sizes(output)[1]]
+    return leaves(call.mask)[0] if rule.keeps_mask else None
+
+
 def _apply_rule(rule: Rule, positional: list[Any], named: dict[str, Any], call: Call) -> list[Masked]:
     layer, stated = call.layer, call.dtype
     roles = roles_of(layer)
@@ -181,7 +189,7 @@ def _apply_rule(rule: Rule, positional: list[Any], named: dict[str, Any], call: 
     outputs = []
     for output in leaves(rule.function(call, *positional, **options)):
         if not isinstance(output, Masked):
-            output = Masked(output, leaves(call.mask)[0] if rule.keeps_mask else None)
+            output = Masked(output, _passed_mask(rule, call, output))
         if dtypes.is_half(stated) and output.value.dtype == call.dtype and (rule.casts or layer.weights):
             output = replace(output, value=ops.cast(output.value, dtype=stated))
         outputs.append(output)

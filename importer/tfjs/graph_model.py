@@ -17,7 +17,7 @@ from tfthaw.kernels.dtypes import Array
 
 _INITIALISER = "initializer/"
 _FLOAT = {"T": {"type": "DT_FLOAT"}}
-# The converter's own op, as a function: relu(x) + alpha * (x - relu(x)).
+# The converter's own op, as a function: relu(x) - alpha * relu(-x).
 _PRELU: dict[str, Any] = {
     "signature": {
         "name": "Prelu",
@@ -26,9 +26,10 @@ _PRELU: dict[str, Any] = {
     },
     "nodeDef": [
         {"name": "above", "op": "Relu", "input": ["x"], "attr": _FLOAT},
-        {"name": "below", "op": "Sub", "input": ["x", "above:activations:0"], "attr": _FLOAT},
-        {"name": "scaled", "op": "Mul", "input": ["below:z:0", "alpha"], "attr": _FLOAT},
-        {"name": "sum", "op": "AddV2", "input": ["above:activations:0", "scaled:z:0"], "attr": _FLOAT},
+        {"name": "negated", "op": "Neg", "input": ["x"], "attr": _FLOAT},
+        {"name": "below", "op": "Relu", "input": ["negated:y:0"], "attr": _FLOAT},
+        {"name": "scaled", "op": "Mul", "input": ["below:activations:0", "alpha"], "attr": _FLOAT},
+        {"name": "sum", "op": "Sub", "input": ["above:activations:0", "scaled:z:0"], "attr": _FLOAT},
     ],
     "ret": {"activations": "sum:z:0"},
 }

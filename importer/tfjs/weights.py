@@ -11,7 +11,7 @@ from tfthaw.errors import FormatError, UnsupportedError
 from tfthaw.importer.model_files import file_beside, read_file
 from tfthaw.kernels.dtypes import Array
 
-_DTYPES = ("float32", "int32", "bool", "complex64")
+_DTYPES = ("float32", "int32", "bool", "complex64", "uint8", "uint16")
 _QUANTISED = ("uint8", "uint16", "float16")
 _LENGTH = np.dtype("<u4")  # before each string
 

@@ -84,6 +84,8 @@ def depthwise(
     layout, window = layout_of(rank + 2, data_format), per_axis(kernel_size, rank)
     x = layout.enter(call.floats(x))
     kernel = call.weight("depthwise_kernel", (*window, x.dims[-1], depth_multiplier))
+    if call.writer.is_javascript and call.layer.class_name == "DepthwiseConv2D":
+        dilation_rate = 1  # which it saves, but never applies
     grouped, attrs = (
         ops.reshape(kernel, [*window, 1, -1]),
         geometry(kernel, strides, dilation_rate, call.writer.padding(padding)),

@@ -148,13 +148,22 @@ def test_a_constant_without_a_weight_is_not_taken_for_zeros(tmp_path):
         tfthaw.load(write_tfjs(tmp_path, graph, {"other": np.ones(3, np.float32)}))
 
 
-def own_model(folder, kind, **options):
-    """A masked embedding and one more layer, as tfjs-layers saves them."""
+def own_model(folder, kind, later=(), **options):
+    """A masked embedding, one more layer and any later ones."""
     table = {"name": "table", "input_dim": 4, "output_dim": 1, "mask_zero": True, "batch_input_shape": [None, 4]}
     layers = [{"class_name": "Embedding", "config": table}, {"class_name": kind, "config": {"name": "y", **options}}]
     weights = {"table/embeddings": np.float32([[0.5], [-1], [2], [-3]])}
     for side in ("forward", "backward") if kind == "Bidirectional" else ():
         weights |= {f"y/{side}_rnn/kernel": np.float32([[0.5]]), f"y/{side}_rnn/recurrent_kernel": np.float32([[-1]])}
+    if kind == "Conv1D":
+        weights["y/kernel"] = np.float32([[[1]], [[0.25]]])
+    if later:
+        weights |= {"rnn/kernel": np.float32([[0.5]]), "rnn/recurrent_kernel": np.float32([[-1]])}
+    return own_layers(folder, [*layers, *later], weights)
+
+
+def own_layers(folder, layers, weights):
+    """As tfjs-layers saves them."""
     config = {"name": "model", "layers": layers}
     return write_tfjs(
         folder, {"class_name": "Sequential", "config": config, "keras_version": "tfjs-layers 4.22.0"}, weights
@@ -178,3 +187,35 @@ OWN_RESULTS = [
 def test_where_its_own_layers_differ_from_keras(kind, options, expected, tmp_path):
     (y,) = tfthaw.load(own_model(tmp_path, kind, **options))([[1, 0, 3, 0]]).values()
     np.testing.assert_allclose(y.ravel(), expected, atol=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "expected"),
+    [
+        ("Conv1D", {"filters": 1, "kernel_size": [2], "use_bias": False}, [-0.41157, -0.41157, -0.772271]),
+        ("MaxPooling1D", {"pool_size": [2], "strides": [1]}, [0.244919, 0.244919, 0.005081]),
+    ],
+)
+def test_a_mask_outlives_its_own_windowed_layers(kind, options, expected, tmp_path):
+    (y,) = tfthaw.load(own_model(tmp_path, kind, [RNN], **options))([[1, 0, 3, 0]]).values()
+    np.testing.assert_allclose(y.ravel(), expected, atol=2e-6)
+
+
+def test_its_own_depthwise_layer_does_not_dilate(tmp_path):
+    options = {"kernel_size": [1, 2], "dilation_rate": [2, 2], "padding": "same", "use_bias": False}
+    layer = {"class_name": "DepthwiseConv2D", "config": {"name": "y", "batch_input_shape": [None, 1, 4, 1], **options}}
+    path = own_layers(tmp_path, [layer], {"y/depthwise_kernel": np.float32([1, 10]).reshape(1, 2, 1, 1)})
+    (y,) = tfthaw.load(path)(np.reshape([1, 2, 3, 4], (1, 1, 4, 1))).values()
+    assert y.ravel().tolist() == [21, 32, 43, 4]
+
+
+def test_prelu_keeps_infinities(tmp_path):
+    graph = {"node": [placeholder("x"), const("a", 1), node("y", "Prelu", "x", "a")]}
+    model = tfthaw.load(write_tfjs(tmp_path, graph, {"a": np.float32([0.25])}))
+    assert model(x=[np.inf, -np.inf])["y"].tolist() == [np.inf, -np.inf]
+
+
+def test_a_weight_of_bytes(tmp_path):
+    weight = {"shape": [2], "dtype": "uint8"}, bytes([1, 200])
+    model = tfthaw.load(write_tfjs(tmp_path, {"node": [const("w", 2, dtype="DT_UINT8")]}, {"w": weight}))
+    assert model.run("w").tolist() == [1, 200]
