@@ -160,3 +160,18 @@ def test_a_vocabulary_is_read_with_the_graph(tmp_path):
     model = library.load(path)
     (tmp_path / "words.txt").write_text("other\nwords\n")
     assert pickle.loads(pickle.dumps(model)).run("y") == b"two"
+
+
+@pytest.mark.parametrize("kind", ["bundle", "v1_sharded"])
+@pytest.mark.parametrize(("shapes", "axis"), [([(47, 3), (47, 3), (46, 3)], 0), ([(140, 1), (140, 2)], 1)])
+def test_a_partitioned_variable_is_found_without_a_saver(tmp_path, kind, shapes, axis):
+    def load(shapes):
+        parts = (placeholder(f"rows/part_{k}", shape) for k, shape in enumerate(shapes))
+        graph = save_model(tmp_path, *(each.replace("Placeholder", "VariableV2") for each in parts))
+        return library.load(graph, checkpoint=formats / kind)
+
+    formats = CASES.parent / "formats"
+    parts = load(shapes).run([f"rows/part_{k}" for k in range(len(shapes))])
+    np.testing.assert_array_equal(np.concatenate(parts, axis), np.load(formats / "variables.npz")["rows"])
+    with pytest.raises(library.Error, match="holds none of the graph's variables"):
+        load(shapes[:-1])

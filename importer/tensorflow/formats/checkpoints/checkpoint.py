@@ -57,6 +57,10 @@ class Checkpoint(ABC):
         except Error:
             return False
 
+    def shape(self, name: str) -> tuple[int, ...] | None:
+        variable = self._find(name)
+        return variable and decode_full_shape(variable.shape)
+
     def read(self, name: str, slice_spec: str = "") -> Array:
         """A variable, read-only. `slice_spec` is as RestoreV2 takes it: "4 6 0,2:-" is rows 0 and 1 of a 4 by 6."""
         try:

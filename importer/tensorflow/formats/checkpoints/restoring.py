@@ -61,7 +61,27 @@ def saved_names(graph: SourceGraph, checkpoint: Checkpoint) -> dict[str, SavedAs
                 choices = [*(each for each in own if each in listed), *listed, *own]
                 if entry := next((each for each in choices if each.name in saved), None):
                     entries[name] = entry
+    for whole in (name.removesuffix("/part_0") for name in graph.nodes if name.endswith("/part_0")):
+        with contextlib.suppress(Error):
+            entries |= {name: each for name, each in _parts_of(whole, graph, checkpoint).items() if name not in entries}
     return entries
+
+
+def _parts_of(whole: str, graph: SourceGraph, checkpoint: Checkpoint) -> dict[str, SavedAs]:
+    """The slices of a partitioned variable, if its parts fill what was saved along one axis."""
+    shapes: dict[str, Any] = {}
+    while (node := graph.nodes.get(f"{whole}/part_{len(shapes)}")) and node.op in VARIABLE_OPS:
+        shapes[node.name] = node.attrs["shape"]
+    full = checkpoint.shape(whole)
+    if not (full and shapes) or any(not each or None in each or len(each) != len(full) for each in shapes.values()):
+        return {}
+    cut = [axis for axis, size in enumerate(full) if any(each[axis] != size for each in shapes.values())] or [0]
+    entries, start = {}, 0
+    for name, shape in shapes.items():
+        extents = (f"{start},{size}" if axis == cut[0] else "-" for axis, size in enumerate(shape))
+        entries[name] = SavedAs(whole, f"{' '.join(map(str, full))} {':'.join(extents)}")
+        start += shape[cut[0]]
+    return entries if len(cut) == 1 and start == full[cut[0]] else {}
 
 
 def add_saver(model: SourceModel, entries: Mapping[str, SavedAs]) -> None:

@@ -54,7 +54,8 @@ def test_a_meta_graph_without_a_saver_restores_by_name(tmp_path):
     for assign in nodes[model.restore_op].controls:
         variable, value = nodes[assign].inputs
         restored[variable.node] = nodes[nodes[value.node].inputs[1].node].attrs["value"].item().decode()
-    assert restored == {name: name for name in ("words", "flags", "half", "step")}
+    parts = {f"rows/part_{k}": "rows" for k in range(3)}
+    assert restored == parts | {name: name for name in ("words", "flags", "half", "step")}
 
 
 @pytest.mark.parametrize(
