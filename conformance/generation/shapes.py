@@ -17,7 +17,7 @@ from tfthaw.graph.frontend.names import TensorName
 from tfthaw.graph.guards import Condition
 from tfthaw.graph.ir import Graph, Node, Value
 from tfthaw.graph.ops import control
-from tfthaw.graph.ops.neural import convolution
+from tfthaw.graph.ops.neural import convolution, pooling
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.graph.sizes import Kind, Symbol, interpret, new_size
 from tfthaw.graph.types import Shape, TensorType, shapes_agree
@@ -43,6 +43,7 @@ SPREAD = 4  # a size varies over this many steps
 class _Fit(NamedTuple):
     graph: Graph | None
     progress: int = 0  # nodes that were built before one refused
+    lacks_room: bool = False  # for a window, in an image
 
 
 class _Specialiser(Rewriter):
@@ -50,7 +51,7 @@ class _Specialiser(Rewriter):
 
     def __init__(self) -> None:
         super().__init__()
-        self.progress = 0
+        self.progress, self.lacks_room = 0, False
 
     def rewrite(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         # A convolution's rule asks nothing of free channels, since they might come in groups.
@@ -64,6 +65,8 @@ class _Specialiser(Rewriter):
                 raise ShapeError("a constant index is out of range")
         if node.op is control.assert_ and inputs[0].const is not None and not inputs[0].const.all():
             raise ShapeError("an assertion fails")
+        if node.op in (convolution.conv, pooling.pool) and node.outputs[0].size != 0:
+            self.lacks_room |= 0 in (outputs[0].shape or ())[1:]
         self.progress += 1
         return outputs
 
@@ -171,7 +174,7 @@ class ShapeSearch:
             graph = specialiser.apply(self._core, [TensorType(self.dtypes[name], shapes[name]) for name in self.dtypes])
         except Error:
             return _Fit(None, specialiser.progress)
-        return _Fit(None if _is_doomed(graph) else graph, specialiser.progress)
+        return _Fit(None if _is_doomed(graph) else graph, specialiser.progress, specialiser.lacks_room)
 
     def _repairs(self, shapes: Shapes, groups: Iterable[list[Size]]) -> Iterator[Shapes]:
         """Builds the graph with a symbol for each open size, and solves for what its rules have refused."""
@@ -195,7 +198,7 @@ class ShapeSearch:
 
     def _is_useful(self, fit: _Fit) -> bool:
         """A picture that is smaller than a window may give an empty result in place of an error."""
-        if fit.graph is None or self._core is None:
+        if fit.graph is None or self._core is None or fit.lacks_room:
             return False
         return all(
             new.size != 0 or old.size == 0 for new, old in zip(fit.graph.outputs, self._core.outputs, strict=True)

@@ -214,3 +214,14 @@ def test_a_size_suits_all_the_nodes_that_divide_it():
     blocks = constant("four", [4], INT), constant("nine", [9], INT), constant("crops", [[0, 0]], INT)
     model = graph(placeholder("x", [None, 2]), *blocks, unbatched("a", "x", "four"), unbatched("y", "a", "nine"))
     assert {len(feeds["x:0"]) % 36 for feeds in runs(model)} == {0}
+
+
+def test_an_image_has_room_for_its_windows_even_if_the_result_is_a_mean():
+    model = graph(
+        placeholder("x", [None, None, None, 1]),
+        constant("w", np.ones((7, 7, 1, 1), "float32")),
+        node("y", "Conv2D", "x", "w", T=np.float32, strides=[1, 4, 4, 1], padding="VALID"),
+        constant("axes", [1, 2], INT),
+        node("mean", "Mean", "y", "axes", T=np.float32),
+    )
+    assert all(min(feeds["x:0"].shape[1:3]) >= 7 for feeds in drawn(model))
