@@ -17,9 +17,7 @@ from tfthaw.graph.frontend.protocol import Frontend
 _FORMATS = {
     rb"....TFL3": "tfthaw.importer.tflite.frontend:open_tflite",
     rb"\x89HDF\r\n": "tfthaw.importer.keras.files.reading:open_hdf5_model",
-    rb"PK\x03\x04.{26}(metadata\.json|config\.json|model\.weights|assets/)": (
-        "tfthaw.importer.keras.files.reading:open_zip"
-    ),
+    rb"PK\x03\x04.{26}(metadata\.json|config\.json|model\.weights)": "tfthaw.importer.keras.files.reading:open_zip",
     rb'(\xef\xbb\xbf|\xff\xfe|\xfe\xff)?[\s\0]*"?\0?\{': "tfthaw.importer.json_models:open_json",
 }
 # Keras and PyTorch keep a model in a zip file too.

@@ -82,3 +82,11 @@ def test_a_bad_archive_is_refused(data, error, message, scratch):
     with pytest.raises(error, match=message):
         tfthaw.load(data)
     assert list(scratch.parent.rglob("*")) == [scratch]
+
+
+def test_a_zip_may_start_with_the_assets_of_a_saved_model(tmp_path):
+    with zipfile.ZipFile(tmp_path / "model.zip", "w") as archive:
+        archive.mkdir("assets")
+        for file in CASE.model.rglob("*"):
+            archive.write(file, file.relative_to(CASE.model)) if file.is_file() else None
+    assert tfthaw.load(tmp_path / "model.zip").run(CASE.outputs[:1], CASE.trials[0].runs[0])[0].size
