@@ -42,19 +42,23 @@ def choose_greedily(
 
 
 def soft_nms_by_loop(
-    boxes: Value, scores: Value, limit: Value, iou_threshold: Value, score_threshold: Value, sigma: Value
+    boxes: Value, scores: Value, limit: Value, iou_threshold: Value, score_threshold: Value, sigma: Value, is_half: bool
 ) -> Sequence[Value]:
     """What the core op soft_nms computes."""
     first, second = boxes[:, :2], boxes[:, 2:]
     starts, stops = ops.where(second < first, second, first), ops.where(second > first, second, first)  # NaN as in C++
     areas = ops.reduce(stops - starts, reduction="prod", axes=(1,))
 
+    def rounded(x: Value) -> Value:
+        return ops.cast(ops.cast(x, dtype=dtypes.FLOAT16), dtype=x.dtype) if is_half else x
+
     def lower(scores: Value, best: Value) -> Value:
         start, stop, area = (ops.gather(each, best) for each in (starts, stops, areas))
         sides = ops.apply("relu", ops.apply("minimum", stops, stop) - ops.apply("maximum", starts, start))
         shared = ops.reduce(sides, reduction="prod", axes=(1,))
         overlaps = ops.where((areas <= 0) | (area <= 0), 0, shared / (areas + area - shared))
-        softened = scores * ops.apply("exp", -0.5 / sigma * overlaps * overlaps)
+        exponents = rounded(rounded(rounded(-0.5 / sigma) * rounded(overlaps)) * rounded(overlaps))
+        softened = rounded(scores * rounded(ops.apply("exp", exponents)))
         kept = ops.where(overlaps <= iou_threshold, scores, scores * 0)  # an overlap of NaN leaves a score of zero
         return ops.where(sigma > 0, softened, ops.where(overlaps > iou_threshold, DROPPED, kept))
 

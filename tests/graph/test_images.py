@@ -59,8 +59,8 @@ def test_soft_nms_equals_its_loop(sigma, count):
     rng = np.random.default_rng(2)
     operands = rng.random((count, 4), np.float32), rng.random(count, np.float32)
     settings = [ops.constant(100), *(ops.constant(np.float32(each)) for each in (0.3, 0.1, sigma))]
-    chosen, kept = run(lambda *both: images.soft_nms(*both, *settings), *operands)
-    looped = run(lambda *both: suppression.soft_nms_by_loop(*both, *settings), *operands)
+    chosen, kept = run(lambda *both: images.soft_nms(*both, *settings, is_half=False), *operands)
+    looped = run(lambda *both: suppression.soft_nms_by_loop(*both, *settings, False), *operands)
     np.testing.assert_array_equal(looped[0], chosen)
     np.testing.assert_allclose(looped[1], kept, 1e-5)
 

@@ -94,5 +94,7 @@ def combined_nms(*operands: Value) -> Value:
 
 
 @converts(images.soft_nms)
-def soft_nms(boxes: Value, scores: Value, limit: Value, iou: Value, score: Value, sigma: Value) -> Sequence[Value]:
-    return suppression.soft_nms_by_loop(boxes, scores, limit, iou, score, sigma)
+def soft_nms(
+    boxes: Value, scores: Value, limit: Value, iou: Value, score: Value, sigma: Value, *, is_half: bool
+) -> Sequence[Value]:
+    return suppression.soft_nms_by_loop(boxes, scores, limit, iou, score, sigma, is_half)

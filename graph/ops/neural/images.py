@@ -99,11 +99,19 @@ def combined_nms(
 
 @multiple_core_op(kernels.soft_nms, symbolic=True)
 def soft_nms(
-    boxes: Value, scores: Value, limit: Value, iou_threshold: Value, score_threshold: Value, sigma: Value
+    boxes: Value,
+    scores: Value,
+    limit: Value,
+    iou_threshold: Value,
+    score_threshold: Value,
+    sigma: Value,
+    *,
+    is_half: bool,
 ) -> tuple[Type, Type]:
     """The indices and final scores of the choices among boxes [count, 4]. With a sigma of 0 they are those of nms.
 
     Otherwise each choice multiplies the other scores by exp(-overlap^2 / (2 sigma)), and `iou_threshold` is unused.
+    With `is_half`, each step of that is rounded to float16.
     """
     expected = (*sizes_of_rank(scores, 1, "the scores"), 4)
     _check_boxes(boxes, scores, expected, limit, iou_threshold, score_threshold, sigma)

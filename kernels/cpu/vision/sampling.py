@@ -35,9 +35,11 @@ def nms(boxes: Array, scores: Array, limit: Array, iou_threshold: Array, score_t
     return chosen
 
 
-def soft_nms(boxes: Array, scores: Array, limit: Array, *settings: Array) -> tuple[Array, Array]:
+def soft_nms(boxes: Array, scores: Array, limit: Array, *settings: Array, is_half: bool) -> tuple[Array, Array]:
     iou, score, sigma = map(float, settings)
-    indices, kept = suppress(plain(boxes)[None], plain(scores)[None, None], int(limit), iou, score, sigma)
+    indices, kept = suppress(
+        plain(boxes)[None], plain(scores)[None, None], int(limit), iou, score, sigma, is_half=is_half
+    )
     return indices[indices >= 0], kept[indices >= 0]
 
 

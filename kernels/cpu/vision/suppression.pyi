@@ -8,4 +8,5 @@ def suppress(
     score_threshold: float,
     sigma: float,
     is_stable: bool = True,
+    is_half: bool = False,
 ) -> tuple[Array, Array]: ...

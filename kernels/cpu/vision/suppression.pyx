@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from libc.math cimport expf
+from libc.math cimport expf, frexpf, ldexpf, rintf
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
@@ -38,6 +38,7 @@ cdef struct Rule:
     Py_ssize_t limit
     float iou_threshold, score_threshold, sigma
     bint is_stable  # of equal scores, the first box goes first
+    bint is_half
 
 
 # A list is the scores of one class in one image.
@@ -114,6 +115,21 @@ cdef void pop_by_score(Candidate* heap, Py_ssize_t left) noexcept nogil:
     sift_up(heap, hole, heap[left])
 
 
+cdef inline float rounded(float x, Rule rule) noexcept nogil:
+    cdef int exponent
+    if not rule.is_half:
+        return x
+    frexpf(x, &exponent)
+    exponent = max(exponent, -13) - 11  # of the last place in float16
+    return ldexpf(rintf(ldexpf(x, -exponent)), exponent)
+
+
+cdef inline float softened(float score, float overlap, Rule rule) noexcept nogil:
+    overlap = rounded(overlap, rule)
+    cdef float exponent = rounded(rounded(rounded(<float>-0.5 / rule.sigma, rule) * overlap, rule) * overlap, rule)
+    return rounded(score * rounded(expf(exponent), rule), rule)
+
+
 cdef bint survives(Candidate* candidate, Box box, const Group* chosen, Py_ssize_t count, Rule rule) noexcept nogil:
     """Compare a candidate with the boxes chosen since it was last looked at, which lowers its score if soft."""
     cdef Py_ssize_t group, k
@@ -130,7 +146,7 @@ cdef bint survives(Candidate* candidate, Box box, const Group* chosen, Py_ssize_
             continue
         for k in range(GROUP - 1, max(candidate.compared - group * GROUP, 0) - 1, -1):
             if overlap[k] != 0:
-                candidate.score *= expf(<float>-0.5 / rule.sigma * overlap[k] * overlap[k])
+                candidate.score = softened(candidate.score, overlap[k], rule)
                 if not candidate.score > rule.score_threshold:
                     return False
     if has_nan and rule.is_stable:  # TensorFlow's combined op, the one that is not stable, takes no notice of NaN
@@ -195,13 +211,14 @@ def suppress(
     float score_threshold,
     float sigma,
     bint is_stable=True,
+    bint is_half=False,
 ):
     """For boxes [batch, count, 4] and scores [batch, classes, count], the index and score of each choice.
 
     Both results are [batch, classes, at most `limit`], and an index of -1 is no choice.
     """
     cdef Py_ssize_t lists = scores.shape[0] * scores.shape[1], count = scores.shape[2]
-    cdef Rule rule = Rule(max(min(limit, count), 0), iou_threshold, score_threshold, sigma, is_stable)
+    cdef Rule rule = Rule(max(min(limit, count), 0), iou_threshold, score_threshold, sigma, is_stable, is_half)
     shape = scores.shape[0], scores.shape[1], rule.limit
     results = np.full(shape, -1, np.int64), np.zeros(shape, np.float32)
     if not results[0].size:

@@ -8,7 +8,7 @@ from tfthaw.graph.decompositions.resampling import as_float, clamp
 from tfthaw.graph.ir import Value
 from tfthaw.graph.ops.neural import images
 from tfthaw.importer.tensorflow.registry import lowers
-from tfthaw.kernels.dtypes import FLOAT32, INT32
+from tfthaw.kernels.dtypes import FLOAT16, FLOAT32, INT32, DType
 
 _ANY_SCORE = ops.constant(np.finfo(np.float32).min)
 
@@ -17,10 +17,19 @@ def _scalar(x: Value, role: str) -> Value:
     return ops.with_rank(x, 0, role)
 
 
-def _iou_threshold(threshold: Value) -> Value:
-    threshold = as_float(_scalar(threshold, "iou_threshold"))
+def _rounded(x: Value, dtype: DType) -> Value:
+    return as_float(ops.cast(x, dtype=dtype))
+
+
+def _iou_threshold(threshold: Value, boxes: DType = FLOAT32) -> Value:
+    threshold = _rounded(_scalar(threshold, "iou_threshold"), boxes)
     ops.require((threshold >= 0) & (threshold <= 1), "iou_threshold must be in [0, 1], not", threshold)
-    return threshold
+    if boxes != FLOAT16:
+        return threshold
+    # TensorFlow rounds each overlap first. This is the largest that is not rounded to the next float16.
+    following = _rounded(threshold + ops.apply("maximum", threshold * (0.75 * 2**-10), 2**-24), FLOAT16)
+    middle = (threshold + following) / 2
+    return ops.apply("minimum", ops.where(_rounded(middle, FLOAT16) > threshold, middle * (1 - 2**-24), middle), 1)
 
 
 def _limit(limit: Value) -> Value:
@@ -42,8 +51,8 @@ def _padded(vector: Value, length: Value) -> Value:
 def NonMaxSuppressionV3(
     boxes: Value, scores: Value, limit: Value, iou_threshold: Value, score_threshold: Value = _ANY_SCORE
 ) -> Value:
+    settings = _limit(limit), _iou_threshold(iou_threshold, boxes.dtype), _rounded(score_threshold, boxes.dtype)
     boxes, scores = as_float(ops.with_rank(boxes, 2, "the boxes")), as_float(ops.with_rank(scores, 1, "the scores"))
-    settings = _limit(limit), _iou_threshold(iou_threshold), as_float(score_threshold)
     return ops.cast(images.nms(boxes[None], scores[None, None], *settings)[:, 2], dtype=INT32)
 
 
@@ -77,8 +86,8 @@ def NonMaxSuppressionV5(
         kept = ops.gather(ops.with_rank(scores, 1, "the scores"), chosen)
     else:
         ops.require(sigma >= 0, "soft_nms_sigma cannot be negative:", sigma)
-        settings = _limit(limit), _iou_threshold(iou_threshold), as_float(score_threshold), sigma
-        chosen, kept = images.soft_nms(as_float(boxes), as_float(scores), *settings)
+        settings = _limit(limit), _iou_threshold(iou_threshold, boxes.dtype), as_float(score_threshold), sigma
+        chosen, kept = images.soft_nms(as_float(boxes), as_float(scores), *settings, is_half=boxes.dtype == FLOAT16)
     results = [ops.cast(chosen, dtype=INT32), ops.cast(kept, dtype=scores.dtype)]
     return [*(_padded(each, limit) if pad_to_max_output_size else each for each in results), _length(chosen)]
 
