@@ -220,7 +220,7 @@ def test_an_image_has_room_for_its_windows_even_if_the_result_is_a_mean():
     model = graph(
         placeholder("x", [None, None, None, 1]),
         constant("w", np.ones((7, 7, 1, 1), "float32")),
-        node("y", "Conv2D", "x", "w", T=np.float32, strides=[1, 4, 4, 1], padding="VALID"),
+        node("y", "Conv2D", "x", "w", T=np.float32, strides={"list": {"i": [1, 4, 4, 1]}}, padding=b"VALID"),
         constant("axes", [1, 2], INT),
         node("mean", "Mean", "y", "axes", T=np.float32),
     )

@@ -181,7 +181,7 @@ for kernel in ("triangle", "lanczos3"):
     ]
 
 # Pairs of boxes whose overlaps lie around a threshold, closer together than float16 can tell apart.
-PAIRS = np.float16([[k // 2, 0, k // 2 + 1, 2048 - k // 2 if k % 2 == 0 else 1010] for k in range(0, 64)])
+PAIRS = np.float16([[k // 2, 0, k // 2 + 1, 2048 - k // 2 if k % 2 == 0 else 1010] for k in range(64)])
 RANKS = np.float16(np.arange(64, 0, -1) / 64)
 for threshold in (np.float16(0.4995), np.float16(0.499), 0.4991):
     CASES.append(op("NonMaxSuppressionV3", PAIRS, RANKS, 64, threshold, type(threshold)(0.1)))
