@@ -6,6 +6,7 @@
 #define DOUBLE_LANES (VECTOR_BYTES / 8)
 
 typedef double vdouble __attribute__((vector_size(VECTOR_BYTES)));
+typedef double unaligned_vdouble __attribute__((vector_size(VECTOR_BYTES), aligned(4)));
 typedef uint64_t vbits __attribute__((vector_size(VECTOR_BYTES)));
 typedef float half_vfloat __attribute__((vector_size(VECTOR_BYTES / 2)));
 
@@ -16,12 +17,15 @@ INLINE vbits d_less(vdouble a, vdouble b) { return (vbits)(a < b); }
 INLINE vbits d_equal(vdouble a, vdouble b) { return (vbits)(a == b); }
 INLINE vdouble d_select(vbits mask, vdouble a, vdouble b) { return (vdouble)((mask & (vbits)a) | (~mask & (vbits)b)); }
 
+/* Only the masked intrinsics may take doubles for floats: the compiler moves other accesses past those of another type. */
 INLINE vdouble d_load(const double* p, int n) {
-    return (vdouble)(n >= DOUBLE_LANES ? v_load((const float*)p) : v_load_partial((const float*)p, 2 * n));
+    if (n >= DOUBLE_LANES) return *(const unaligned_vdouble*)p;
+    return DOUBLE_LANES == 2 ? (vdouble){n > 0 ? *p : 0} : (vdouble)v_load_partial((const float*)p, 2 * n);
 }
 INLINE void d_store(double* p, vdouble v, int n) {
-    if (n >= DOUBLE_LANES) v_store((float*)p, (vfloat)v);
-    else v_store_partial((float*)p, (vfloat)v, 2 * n);
+    if (n >= DOUBLE_LANES) *(unaligned_vdouble*)p = v;
+    else if (DOUBLE_LANES > 2) v_store_partial((float*)p, (vfloat)v, 2 * n);
+    else if (n > 0) *p = v[0];
 }
 INLINE vdouble d_load_floats(const float* p, int n) {
     half_vfloat v = {0};
