@@ -49,7 +49,7 @@ def arg_reduce(node: Node, context: MatchContext) -> KernelCall | None:
 
 def scan(node: Node, context: MatchContext) -> KernelCall | None:
     (x,), attrs = node.inputs, node.attrs
-    if x.dtype not in NUMBERS or attrs["reduction"] not in ("sum", "prod"):
+    if x.dtype not in (FLOATS if attrs["reduction"] == "logsumexp" else NUMBERS):
         return None
     kernel = Scan(attrs["reduction"], x.dtype, *_around(x, attrs["axis"]), attrs["exclusive"], attrs["reverse"])
     return KernelCall(kernel, [x])

@@ -3,7 +3,7 @@ from tfthaw.kernels.cpu.simd.ranges import RangeKernel
 from tfthaw.kernels.dtypes import DType
 
 class Scan(RangeKernel):
-    """The running `sum` or `prod` along the middle axis of x [outer, length, inner]."""
+    """The running `sum`, `prod` or, of floats, `logsumexp` along the middle axis of x [outer, length, inner]."""
 
     def __init__(
         self,

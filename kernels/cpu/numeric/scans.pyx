@@ -1,5 +1,7 @@
-"""Running sums and products. Each line is taken in order, so that it rounds as TensorFlow's does."""
+"""Running sums, products and log-sum-exps. Each line is taken in order, so that it rounds as TensorFlow's does."""
 
+from cython cimport floating
+from libc.math cimport INFINITY, exp, fabs, log, log1p
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from tfthaw.kernels.cpu.runtime.kernel cimport OK, Status
@@ -16,7 +18,7 @@ cdef enum:
 cdef struct Lines:
     Work work
     Py_ssize_t length, inner, bands
-    bint multiplies, exclusive, reverse
+    bint multiplies, is_logarithmic, exclusive, reverse
 
 
 cdef inline void scan_lines(
@@ -77,23 +79,55 @@ cdef void scan(const Lines* s, number* out, const number* x, Py_ssize_t start, P
         scan_as(False, s, out, x, start, stop)
 
 
+cdef void scan_logarithms(
+    const Lines* s, floating* out, const floating* x, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    """A sum is kept as its largest term and the ratio of the others to it, so that no step waits for a logarithm."""
+    cdef double[BAND] largest, others
+    cdef double term, ratio
+    cdef Py_ssize_t step = -s.inner if s.reverse else s.inner, lag = step * s.exclusive, unit, at, columns, k
+    for unit in range(start, stop):
+        k = unit % s.bands * BAND
+        at, columns = (unit // s.bands * s.length + (s.length - 1) * s.reverse) * s.inner + k, min(BAND, s.inner - k)
+        for k in range(columns):
+            largest[k], others[k] = x[at + k], 0
+            out[at + k] = -INFINITY
+            if s.length > s.exclusive:
+                out[at + lag + k] = x[at + k]
+        for _ in range(s.length - s.exclusive - 1):
+            at += step
+            for k in range(columns):
+                term = x[at + k]
+                ratio = 1 if term == largest[k] else exp(-fabs(term - largest[k]))
+                others[k] = ratio + (others[k] * ratio if term > largest[k] else others[k])
+                largest[k] = max(largest[k], term)
+                term = log(1 + others[k]) if others[k] > (1e-6 if sizeof(floating) == 4 else 1) else log1p(others[k])
+                out[at + lag + k] = <floating>(largest[k] + term)
+
+
 cdef class Scan(RangeKernel):
     cdef Number type
     cdef Lines lines
 
     def __init__(self, str function, dtype, outer, length, inner, bint exclusive=False, bint reverse=False):
         self.lines.multiplies, self.lines.exclusive, self.lines.reverse = function == "prod", exclusive, reverse
+        self.lines.is_logarithmic = function == "logsumexp"
         self.type, self.sizes, self.setup_bytes = number_of(dtype), (outer, length, inner), sizeof(Lines)
 
     cdef double prepare(self, void* memory, const Py_ssize_t* sizes) noexcept nogil:
         cdef Lines* s = <Lines*>memory
         s[0] = self.lines
         s.length, s.inner, s.bands = sizes[1], sizes[2], ceil_div(sizes[2], BAND)
-        return divide(&s.work, sizes[0] * s.bands if s.length else 0, <double>sizes[0] * s.length * s.inner)
+        cdef double cycles = (30.0 if s.is_logarithmic else 1.0) * sizes[0] * s.length * s.inner
+        return divide(&s.work, sizes[0] * s.bands if s.length else 0, cycles)
 
     cdef Status run_range(self, const Work* work, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef const Lines* s = <const Lines*>work
-        if self.type == FLOAT32:
+        if s.is_logarithmic and self.type == FLOAT32:
+            scan_logarithms(s, <float*>operands[1], <float*>operands[0], start, stop)
+        elif s.is_logarithmic:
+            scan_logarithms(s, <double*>operands[1], <double*>operands[0], start, stop)
+        elif self.type == FLOAT32:
             scan(s, <float*>operands[1], <float*>operands[0], start, stop)
         elif self.type == UINT8:
             scan(s, <uint8_t*>operands[1], <uint8_t*>operands[0], start, stop)

@@ -92,6 +92,19 @@ def test_scan(function, dtype, shape, exclusive, reverse):
     check(Scan(function, dtype, *shape, exclusive, reverse), [x], expected)
 
 
+@seeded
+@given(st.sampled_from(["float32", "float64"]), shapes, st.booleans(), st.booleans(), st.sampled_from([0.01, 1, 500]))
+@example("float32", (2, 5, 600), True, True, 1)
+@example("float64", (2, 1, 3), True, False, 1)
+def test_running_logsumexp(dtype, shape, exclusive, reverse, scale):
+    rng = np.random.default_rng(0)
+    special = rng.choice([-np.inf, -np.inf, np.inf, np.nan], shape)
+    x = np.where(rng.random(shape) < 0.03, special, rng.standard_normal(shape) * scale).astype(dtype)
+    expected = reductions.scan(x.astype(float), reduction="logsumexp", axis=1, exclusive=exclusive, reverse=reverse)
+    (found,) = run_all(Scan("logsumexp", x.dtype, *shape, exclusive, reverse), [x], [np.empty_like(x)])
+    np.testing.assert_allclose(found, expected, 1e-7 if dtype == "float32" else 1e-14, 1e-14)
+
+
 @pytest.mark.parametrize("k", [0, 1, 5, 48, 49, 200, 5000])
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64", "uint8"])
 def test_top_k(dtype, k):
