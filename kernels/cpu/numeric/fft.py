@@ -1,17 +1,20 @@
-"""Fourier transforms: compiled for many short lines in single precision, and otherwise NumPy's."""
+"""Fourier transforms: compiled for many lines whose length has small factors, and otherwise NumPy's or SciPy's."""
 
 import functools
 import math
 
 import numpy as np
 
+from tfthaw.kernels.cpu.runtime import pool
 from tfthaw.kernels.cpu.runtime.operands import plain
-from tfthaw.kernels.cpu.simd.lines.fourier import Fourier
-from tfthaw.kernels.dtypes import Array
+from tfthaw.kernels.cpu.simd.lines import fourier, fourier_doubles
+from tfthaw.kernels.dtypes import Array, DType
 
 FEWEST_LINES = 6
 LONGEST = 8192
-SMALL_PRIMES = 2 * 3 * 5 * 7 * 11 * 13
+SMALL_PRIMES = 2 * 3 * 5 * 7 * 11 * 13 * 17 * 19 * 23 * 29 * 31
+FEWEST_FOR_SCIPY = 2048  # elements; it takes lines side by side and on threads, but is slow to import and to call
+FEWEST_FOR_THREADS = 65536
 
 
 def fft(x: Array, lengths: Array, *, axes: tuple[int, ...], inverse: bool, real: bool) -> Array:
@@ -20,15 +23,20 @@ def fft(x: Array, lengths: Array, *, axes: tuple[int, ...], inverse: bool, real:
         shape[list(axes)] = lengths
         shape[axes[-1]] = last_size(int(lengths[-1]), inverse, real)
         return np.zeros(shape)
-    if x.dtype in (np.float32, np.complex64) and all(
-        _suits_lanes(x, *pair) for pair in zip(axes, lengths.tolist(), strict=True)
-    ):
-        steps = [(axis, length, real and axis == axes[-1]) for axis, length in zip(axes, lengths.tolist(), strict=True)]
-        for axis, length, is_real in steps if inverse else reversed(steps):
-            x = _along(x, axis, length, inverse, is_real)
+    steps = [(axis, length, real and axis == axes[-1]) for axis, length in zip(axes, lengths.tolist(), strict=True)]
+    for axis, length, _ in steps[:-1]:  # so that no line is transformed only to be dropped
+        x = x[(slice(None),) * axis + (slice(length),)]
+    if x.dtype.char in "fFdD" and all(_suits_lanes(x, axis, length) for axis, length, _ in steps):
+        for done, (axis, length, is_real) in enumerate(steps if inverse else reversed(steps)):
+            x = _along(x, axis, length, inverse, is_real, may_overwrite=done > 0)
         return x
-    transforms = (np.fft.rfftn, np.fft.irfftn) if real else (np.fft.fftn, np.fft.ifftn)
-    return transforms[inverse](x, lengths.tolist(), axes)
+    name = f"{'i' * inverse}{'r' * real}fftn"
+    if x.size < FEWEST_FOR_SCIPY:
+        return getattr(np.fft, name)(x, lengths.tolist(), axes)
+    import scipy.fft
+
+    threads = 1 if x.size < FEWEST_FOR_THREADS else pool.available_threads()
+    return getattr(scipy.fft, name)(x, lengths.tolist(), axes, workers=threads)
 
 
 def _suits_lanes(x: Array, axis: int, length: int) -> bool:
@@ -37,17 +45,21 @@ def _suits_lanes(x: Array, axis: int, length: int) -> bool:
 
 
 @functools.lru_cache(maxsize=64)
-def _roots(length: int) -> Array:
-    angles = np.arange(length) * (-2 * np.pi / length)
-    return (np.cos(angles).round(15) + 1j * np.sin(angles).round(15)).astype(np.complex64)  # with exact zeros
+def _roots(length: int, dtype: DType) -> Array:
+    """Whole quarters of a turn are taken out of each angle, so that they are exact."""
+    powers = np.arange(length)
+    quarters = (4 * powers + length // 2) // length
+    rest = np.exp((4 * powers - quarters * length) / length * (-0.5j * np.pi))
+    return (rest * np.array([1, -1j, -1, 1j])[quarters % 4]).astype(dtype)
 
 
-def _along(x: Array, axis: int, length: int, inverse: bool, real: bool) -> Array:
+def _along(x: Array, axis: int, length: int, inverse: bool, real: bool, may_overwrite: bool) -> Array:
     outer, given, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    result = np.empty(
-        (*outer, last_size(length, inverse, real), *inner), np.float32 if real and inverse else np.complex64
-    )
-    Fourier(inverse, real, math.prod(outer), given, length, math.prod(inner))(plain(x), _roots(length), result)
+    roots = _roots(length, np.result_type(x, np.complex64))
+    shape, dtype = (*outer, last_size(length, inverse, real), *inner), (roots.real if real and inverse else roots).dtype
+    result = x if may_overwrite and not real and given == length else np.empty(shape, dtype)
+    kernel = fourier.Fourier if roots.dtype == np.complex64 else fourier_doubles.Fourier
+    kernel(inverse, real, math.prod(outer), given, length, math.prod(inner))(plain(x), roots, result)
     return result
 
 

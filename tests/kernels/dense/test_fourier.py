@@ -17,7 +17,12 @@ TRANSFORMS = {
 @pytest.mark.parametrize(
     ("shape", "axes", "lengths"),
     [
-        *(((37, 40), (1,), [length]) for length in (1, 2, 3, 8, 15, 17, 40, 77, 130, 400, 512)),
+        *(((37, 40), (1,), [length]) for length in (1, 2, 3, 8, 15, 17, 40, 62, 77, 130, 400, 512)),
+        ((7, 3), (1,), [4]),
+        ((7, 5), (1,), [4]),
+        ((9, 300), (1,), [211]),
+        ((1, 4096), (1,), [4096]),
+        ((50, 4, 4), (0, 1, 2), [2, 4, 4]),
         ((70, 400), (1,), [8192]),
         ((35, 6, 3), (1,), [6]),
         ((2, 12, 19), (1,), [12]),
@@ -25,14 +30,16 @@ TRANSFORMS = {
         ((6, 7, 8), (2, 0, 1), [8, 6, 9]),
     ],
 )
-def test_matches_double_precision(shape, axes, lengths, real, inverse):
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 5e-7), ("float64", 1e-15)])
+def test_matches_double_precision(shape, axes, lengths, real, inverse, dtype, tolerance):
     x = normal(*shape) if real and not inverse else normal(*shape) + 1j * normal(*shape, seed=1)
+    x = x.astype(np.result_type(x, dtype))
     expected = TRANSFORMS[real, inverse](x.astype(np.result_type(x, float)), lengths, axes)
     results = []
     for threads in (1, 3):
         with pool.threads(threads):
             results.append(fft(x, np.array(lengths), axes=axes, inverse=inverse, real=real))
-    np.testing.assert_allclose(results[0], expected, rtol=0, atol=5e-7 * np.abs(expected).max())
+    np.testing.assert_allclose(results[0], expected, rtol=0, atol=tolerance * np.abs(expected).max())
     np.testing.assert_array_equal(*results)
 
 

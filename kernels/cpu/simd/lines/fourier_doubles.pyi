@@ -1,0 +1,1 @@
+from tfthaw.kernels.cpu.simd.lines.fourier import Fourier as Fourier
