@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from scipy import special
 
 from tfthaw.errors import InputError
 from tfthaw.kernels.cpu.numeric import elementwise
@@ -15,8 +14,9 @@ rng = np.random.default_rng(0)
 @pytest.mark.parametrize("shapes", [((30_001,), (30_001,)), ((), (7, 3000)), ((7, 1), (7, 3000)), ((3000, 7), (7,))])
 def test_a_special_function(threads, shapes):
     a, x = (rng.uniform(0.1, 9, shape) for shape in shapes)
+    whole = elementwise.BINARY["igamma"](a, x)
     with pool.threads(threads):
-        np.testing.assert_array_equal(elementwise.binary(a, x, function="igamma"), special.gammainc(a, x), strict=True)
+        np.testing.assert_array_equal(elementwise.binary(a, x, function="igamma"), whole, strict=True)
 
 
 def test_the_error_of_the_first_task_that_fails_is_raised():

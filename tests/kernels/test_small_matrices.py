@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 
 from tfthaw.errors import InputError
 from tfthaw.kernels.cpu.numeric.linalg import FUNCTIONS, linalg
-from tfthaw.kernels.cpu.numeric.small_matrices import COMPILED
+from tfthaw.kernels.cpu.simd.products.small_matrices import COMPILED
 
 
-@pytest.mark.parametrize("function", COMPILED)
+@pytest.mark.parametrize("function", [name for name in COMPILED if name != "exponential"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_matches_lapack(function, dtype):
     rng = np.random.default_rng(0)
@@ -20,6 +21,7 @@ def test_matches_lapack(function, dtype):
         ((5,), 16, 7),
         ((2,), 5, 0),
         ((2,), 17, 1),
+        ((2,), 45, 59),
     ]:
         matrices = rng.standard_normal((*batch, size, size))
         matrices = matrices @ matrices.mT + np.eye(size) if function == "cholesky" else matrices
@@ -48,22 +50,40 @@ def test_one_singular_matrix_among_many():
         linalg(matrices, function="inverse")
 
 
-@pytest.mark.parametrize("spoilt", [None, 0, np.nan])
-def test_a_stack_of_tridiagonal_systems_is_solved_as_each_is_alone(spoilt):
-    bands, rhs = np.random.default_rng(0).standard_normal((2, 6, 3, 3))
-    if spoilt is not None:
-        bands[2] = spoilt
-    expected = [linalg(*pair, function="tridiagonal_solve")[0] for pair in zip(bands, rhs, strict=True)]
-    np.testing.assert_allclose(linalg(bands, rhs, function="tridiagonal_solve")[0], expected, 1e-12)
+def random_numbers(dtype, *shape):
+    parts = np.random.default_rng(len(shape) + sum(shape)).standard_normal((2, *shape))
+    return (parts[0] + 1j * parts[1] if "complex" in dtype else parts[0]).astype(dtype)
+
+
+def from_bands(bands, highest):
+    size = bands.shape[-1]
+    return sum(bands[..., k, :, None] * np.eye(size, k=highest - k) for k in range(bands.shape[-2]))
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 30])
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_tridiagonal_systems(size, dtype):
+    bands, rhs = random_numbers(dtype, 40, 3, size), random_numbers(dtype, size, 2)
+    bands[0, 1, :-1] = 0  # which needs pivoting
+    expected = np.linalg.solve(from_bands(bands, 1), rhs)
+    bands[:, 0, -1] = bands[:, 2, 0] = np.nan  # these lie outside the matrix
+    bands[2], bands[3], expected[2:4] = 0, np.nan, np.nan
+    np.testing.assert_allclose(linalg(bands, rhs, function="tridiagonal_solve")[0], expected, 1e-9)
 
 
 @pytest.mark.parametrize("lower", [False, True])
 @pytest.mark.parametrize("adjoint", [False, True])
-def test_a_stack_of_banded_systems_is_solved_as_each_is_alone(lower, adjoint):
-    rng, form = np.random.default_rng(0), {"function": "banded_solve", "lower": lower, "adjoint": adjoint}
-    bands, rhs = rng.standard_normal((6, 3, 5)), rng.standard_normal((6, 5, 2))
-    expected = [linalg(*pair, **form)[0] for pair in zip(bands, rhs, strict=True)]
-    np.testing.assert_allclose(linalg(bands, rhs, **form)[0], expected, 1e-12)
+@pytest.mark.parametrize("shape", [(1, 4), (3, 7), (5, 2)])
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_banded_systems(lower, adjoint, shape, dtype):
+    bands, rhs = random_numbers(dtype, 6, *shape), random_numbers(dtype, 2, 1, shape[1], 2)
+    matrices, form = from_bands(bands, 0 if lower else shape[0] - 1), {"lower": lower, "adjoint": adjoint}
+    expected = np.linalg.solve(matrices.mT.conj() if adjoint else matrices, rhs)
+    np.testing.assert_allclose(linalg(bands, rhs, function="banded_solve", **form)[0], expected, 1e-9)
+    with pytest.raises(InputError, match="Singular"):
+        linalg(bands * 0, rhs, function="banded_solve", **form)
+    with pytest.raises(InputError, match="0 bands"):
+        linalg(bands[:, :0], rhs, function="banded_solve", **form)
 
 
 def awkward_matrices(rows, columns, dtype):
@@ -154,3 +174,75 @@ def test_a_matrix_that_is_not_finite_spoils_only_its_own_function(function, flaw
     scalar = {"square_root": np.sqrt, "logarithm": np.log, "exponential": np.exp}[function]
     np.testing.assert_allclose(result[0], np.diag(scalar([4, 9])), 1e-12)
     assert np.isnan(result[1]).all()
+
+
+def general_matrices(size, dtype):
+    """With a cycle, which one shift does not break up, and a Jordan block."""
+    x = awkward_matrices(size, size, "float64").astype(dtype)
+    x[9], x[10] = np.roll(np.eye(size), 1, 0), np.eye(size) + np.eye(size, k=-1)
+    x[11], x[12] = x[11] - x[11].T, np.triu(x[12])
+    return np.concatenate([x, random_numbers(dtype, 100, size, size)])
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 4, 9, 20, 21])
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_general_eigenvalues_and_vectors(size, dtype):
+    x = general_matrices(size, dtype)
+    values, vectors = linalg(x, function="eig")
+    assert_near(abs(x @ vectors - vectors * values[:, None]), np.zeros(x.shape), x)
+    np.testing.assert_allclose(np.linalg.norm(vectors, axis=-2), 1, 1e-14)
+    expected = np.linalg.eigvals(x[-100:])
+    expected = np.take_along_axis(expected, np.argsort(abs(expected), kind="stable"), -1)
+    for found in (values, *linalg(x, function="eig_values")):
+        np.testing.assert_allclose(found[-100:], expected, 1e-10)
+        np.testing.assert_array_equal(found[-100:].imag == 0, expected.imag == 0)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 9, 20, 21])
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_square_roots_and_logarithms(size, dtype):
+    x = random_numbers(dtype, 11, size, size) * 0.5 / size**0.5
+    x[0], x[1], x[2] = 0, np.eye(size, k=-1), x[2] - 10 * np.eye(size)
+    power, root = scipy.linalg.expm(x), scipy.linalg.expm(x / 2)
+    assert_near(abs(linalg(power, function="square_root")[0] - root), np.zeros(x.shape), root)
+    np.testing.assert_allclose(linalg(power, function="logarithm")[0], x, 1e-13, 1e-13)
+
+
+def test_square_roots_on_and_near_the_cut():
+    x = np.array([[[-4.0, 0], [0, 9]], [[0, 0], [0, 9]], [[0, -2], [2, 0]]])
+    expected = [np.full((2, 2), np.nan), [[0, 0], [0, 3]], [[1, -1], [1, 1]]]
+    np.testing.assert_allclose(linalg(x, function="square_root")[0], expected, 1e-15)
+    np.testing.assert_allclose(linalg(x.astype(complex), function="square_root")[0][0], [[2j, 0], [0, 3]], 1e-15)
+
+
+@pytest.mark.parametrize("function", ["eigh", "eig", "square_root", "logarithm"])
+def test_a_spectrum_is_found_alike_whatever_the_neighbours(function):
+    x = random_numbers("float64", 11, 5, 5) + np.eye(5) * np.arange(11)[:, None, None]
+    x[4] = np.eye(5)
+    together = linalg(x, function=function, any_signs=True)
+    for k, matrix in enumerate(x):
+        for whole, alone in zip(together, linalg(matrix, function=function, any_signs=True), strict=True):
+            np.testing.assert_array_equal(whole[k], alone)
+
+
+@pytest.mark.parametrize("size", [1, 3, 7, 33, 64])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_exponentials(size, dtype):
+    x = (random_numbers(dtype, 30, size, size) * np.geomspace(1e-3, 20, 30)[:, None, None] / size).astype(dtype)
+    x[0] = 0
+    expected = scipy.linalg.expm(x.astype(float))
+    x[1, 0, 0], x[2, -1, 0], expected[1:3] = np.nan, -np.inf, np.nan
+    scale, tolerance = abs(expected).max((1, 2), keepdims=True), 1e-7 if dtype == "float32" else 1e-12
+    np.testing.assert_allclose(linalg(x, function="exponential")[0] / scale, expected / scale, 0, tolerance)
+    assert np.isnan(linalg(x, function="exponential")[0][1:3]).all()
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("shape", [(1, 1), (5, 3), (3, 5), (4, 4), (90, 70)])
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_least_squares_of_any_rank(shape, dtype):
+    x, rhs = random_numbers(dtype, 5, *shape), random_numbers(dtype, shape[0], 2)
+    x[1], x[2] = 0, np.eye(*shape) * (np.arange(shape[1]) > 0)
+    x[3, 1:] = 0
+    np.testing.assert_allclose(linalg(x, rhs, function="least_squares")[0], np.linalg.pinv(x) @ rhs, 1e-9, 1e-12)
+    np.testing.assert_array_equal(linalg(x[1], rhs, function="least_squares")[0], 0)

@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from tfthaw.kernels.cpu.numeric import special_formulas
+from tfthaw.kernels.cpu.numeric import series_formulas, special_formulas
 from tfthaw.kernels.cpu.numeric.assembly import TESTS, Term
 from tfthaw.kernels.cpu.simd.elementwise.loops import Function
 
@@ -17,6 +17,7 @@ Formulas: TypeAlias = dict[str, Callable[..., Any]]
 
 UNARY = frozenset(function.name.lower() for function in Function if function < Function["DIV"])
 DIVISIONS = ("div", "floor_div", "floor_mod", "truncate_mod")
+SINGLE = special_formulas.SINGLE | series_formulas.SINGLE  # which have no formula for float64
 
 _WIDER = {
     **dict.fromkeys(["float16", "bfloat16"], "float32"),
@@ -156,6 +157,7 @@ _FLOAT: Formulas = _REAL | {
     **_instructions("pow", "sqrt", "floor", "round", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh"),
     **_instructions("erf", "erfc", "truncate_mod"),
     **special_formulas.ANY_FLOAT,
+    **series_formulas.ANY_FLOAT,
     "ceil": lambda x: -(-x).apply("floor"),
     "reciprocal": lambda x: x.like(1) / x,
     "rsqrt": lambda x: x.like(1) / x.apply("sqrt"),
@@ -198,8 +200,8 @@ def compute(function: str, arguments: Sequence[Number], parameters: int = 0) -> 
         return None
     if function in UNARY and _WIDER.get(dtype, dtype) == "float32":
         result = forms[0].apply(function, parameters=parameters)
-    elif function in special_formulas.SINGLE and _WIDER.get(dtype, dtype) == "float32":
-        result = special_formulas.SINGLE[function](*forms)
+    elif function in SINGLE and _WIDER.get(dtype, dtype) == "float32":
+        result = SINGLE[function](*forms)
     else:
         table = _COMPLEX if dtype in _PARTS else _BOOLEAN if dtype == "bool" else _INTEGER if "int" in dtype else _FLOAT
         if function not in table:

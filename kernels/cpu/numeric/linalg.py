@@ -1,4 +1,7 @@
-"""Decompositions and solvers for stacks of matrices, through LAPACK. One table row is one function."""
+"""Decompositions and solvers for stacks of matrices: compiled for small ones, and otherwise through LAPACK.
+
+One table row is one function.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,11 +12,16 @@ import numpy as np
 
 from tfthaw.errors import InputError
 from tfthaw.kernels import dtypes
+from tfthaw.kernels.cpu.numeric.bands import BandedSystems
 from tfthaw.kernels.cpu.numeric.elementwise import widen
-from tfthaw.kernels.cpu.numeric.small_matrices import COMPILED, LARGEST, SmallMatrices
 from tfthaw.kernels.cpu.runtime.operands import plain
 from tfthaw.kernels.cpu.simd.products import factorisations
+from tfthaw.kernels.cpu.simd.products.small_matrices import COMPILED, LARGEST, SmallMatrices
 from tfthaw.kernels.dtypes import Array
+
+ROWS_PER_CALL = 16  # of substitution in NumPy, which take as long as a call of the BLAS
+# Beyond these sizes, a single matrix takes far longer in a lane than in LAPACK or SciPy.
+LARGEST_BY_SCHUR = {"eig": 20, "eig_values": 20, "square_root": 20, "logarithm": 40}
 
 
 def _adjoint(x: Array) -> Array:
@@ -22,7 +30,7 @@ def _adjoint(x: Array) -> Array:
 
 def _with_one_batch(*stacks: Array) -> tuple[Array, ...]:
     batch = np.broadcast_shapes(*(stack.shape[:-2] for stack in stacks))
-    return tuple(np.broadcast_to(stack, batch + stack.shape[-2:]) for stack in stacks)
+    return tuple(x if x.shape[:-2] == batch else np.broadcast_to(x, batch + x.shape[-2:]) for x in stacks)
 
 
 def _one_by_one(function: Callable[..., Any], *stacks: Array) -> Array:
@@ -50,7 +58,7 @@ def _cholesky(x: Array) -> Array:
 
 def _lower_solve(matrix: Array, rhs: Array) -> Array:
     """Substitution, a row at a time for the whole stack at once, unless there are fewer matrices than rows."""
-    if max(math.prod(each.shape[:-2]) for each in (matrix, rhs)) * LARGEST < rhs.shape[-2]:
+    if max(math.prod(each.shape[:-2]) for each in (matrix, rhs)) * ROWS_PER_CALL < rhs.shape[-2]:
         import scipy.linalg
 
         solve = scipy.linalg.get_blas_funcs("trsm", (matrix, rhs))
@@ -75,47 +83,30 @@ def _ridge_solve(matrix: Array, rhs: Array, penalty: Array) -> Array:
 
 
 def _least_squares(matrix: Array, rhs: Array) -> Array:
-    return np.linalg.pinv(matrix, rtol=min(matrix.shape[-2:]) * np.finfo(matrix.dtype).eps) @ rhs
+    """By QR, but by singular values for a matrix that may not have full rank."""
+    matrix, rhs = _with_one_batch(matrix, rhs)
+    size, is_wide = min(matrix.shape[-2:]), matrix.shape[-2] < matrix.shape[-1]
+    tolerance = size * np.finfo(matrix.dtype).eps
+    q, r = linalg(_adjoint(matrix) if is_wide else matrix, function="qr")
+    (inverse,) = linalg(r, np.eye(size, dtype=r.dtype), function="upper_solve")
+    solution = q @ (_adjoint(inverse) @ rhs) if is_wide else inverse @ (_adjoint(q) @ rhs)
+    condition = np.linalg.norm(r, axis=(-2, -1)) * np.linalg.norm(inverse, axis=(-2, -1))
+    if (left := ~((condition > 0) & (condition * tolerance < 1))).any():
+        solution[left] = np.linalg.pinv(matrix[left], rtol=tolerance) @ rhs[left]
+    return solution
 
 
-def _as_one_system(solve: Callable[..., Any], above: int, bands: Array, rhs: Array) -> Array:
-    """A stack of banded systems is one with blocks along its diagonal. `above` of the bands lie above that.
-
-    A failure would spread from one block to the next, so after one they are solved apart.
-    """
-    size, (bands, rhs) = bands.shape[-1], _with_one_batch(bands, rhs)
-    if bands.ndim > 2 and rhs.size:
-        columns = np.arange(size) + (above - np.arange(bands.shape[-2]))[:, None]
-        inside = np.where((columns >= 0) & (columns < size), bands, 0)
-        solution = solve(np.moveaxis(inside, -2, 0).reshape(len(columns), -1), rhs.reshape(-1, rhs.shape[-1]))
-        if np.isfinite(solution).all():
-            return solution.reshape(rhs.shape)
-    return _one_by_one(solve, bands, rhs)
-
-
-def _tridiagonal_solve(bands: Array, rhs: Array) -> Any:
-    """The bands above, on and below the diagonal, each with its element for row k in column k."""
-    import scipy.linalg
-
-    by_column = np.stack([np.roll(bands[0], 1), bands[1], np.roll(bands[2], -1)])
-    return scipy.linalg.solve_banded((1, 1), by_column, rhs, check_finite=False)
-
-
-def _banded_solves(bands: Array, rhs: Array, *, lower: bool, adjoint: bool) -> Array:
-    solve = partial(_banded_solve, lower=lower, adjoint=adjoint)
-    return _as_one_system(solve, 0 if lower else bands.shape[-2] - 1, bands, rhs)
+def _banded(form: str, bands: Array, rhs: Array, *, adjoint: bool = False) -> Array:
+    dtype = np.result_type(rhs, np.float64)
+    bands, rhs = _with_one_batch(bands.conj() if adjoint else bands, rhs)
+    solution, sizes = rhs.astype(dtype, "C"), (math.prod(rhs.shape[:-2]), *bands.shape[-2:], rhs.shape[-1])
+    if rhs.size:
+        BandedSystems(form, adjoint, dtype.kind == "c", *sizes)(bands.astype(dtype, "C"), solution)
+    return solution
 
 
 def _banded_solve(bands: Array, rhs: Array, *, lower: bool, adjoint: bool) -> Array:
-    """Bands aligned by row, from the highest down, are LAPACK's layout of the transposed matrix in reverse."""
-    import scipy.linalg
-
-    solve = scipy.linalg.get_lapack_funcs("tbtrs", (bands, rhs))
-    transposed = bands[::-1].conj() if adjoint else bands[::-1]
-    solution, zero_pivot = solve(transposed, rhs, "U" if lower else "L", "N" if adjoint else "T")
-    if zero_pivot:
-        raise np.linalg.LinAlgError("Singular matrix")
-    return solution
+    return _banded("lower" if lower else "upper", bands, rhs, adjoint=adjoint)
 
 
 def _lu(x: Array) -> tuple[Array, Array]:
@@ -140,11 +131,41 @@ def _svd(x: Array, *, full: bool = False, vectors: bool = True) -> tuple[Array, 
     return values + spoilt[..., 0], left + spoilt, _adjoint(right) + spoilt
 
 
-def _eig(x: Array) -> tuple[Array, Array]:
-    """In order of magnitude."""
-    values, vectors = np.linalg.eig(x)
-    order = np.argsort(np.abs(values), kind="stable")
-    return np.take_along_axis(values, order, -1), np.take_along_axis(vectors, order[..., None, :], -1)
+def _by_schur(function: str, general: Callable[..., Any], x: Array) -> tuple[Array, ...]:
+    """`general` takes the large matrices, and those that the kernel leaves."""
+    *batch, size, _ = x.shape
+    if not 0 < size <= LARGEST_BY_SCHUR[function]:
+        return _as_tuple(general(x))
+    stack = x.reshape(-1, size, size)
+    ranks = map(len, FUNCTIONS[function].signature.partition("->")[2].split(","))
+    results = [np.empty(stack.shape[: 1 + rank], np.complex128) for rank in ranks]
+    factorisations.Schur(function, len(stack), size)(stack.astype(np.complex128, "C"), *results)
+    if not (is_done := np.isfinite(results[-1])).all():
+        _fill_in(results, np.flatnonzero(~is_done.reshape(len(stack), -1).all(1)), general, stack)
+    return tuple(result.reshape(*batch, *result.shape[1:]) for result in results)
+
+
+def _fill_in(results: list[Array], left: Array, general: Callable[..., Any], stack: Array) -> None:
+    for result, part in zip(results, _as_tuple(general(stack[left])), strict=True):
+        result[left] = part
+
+
+def _eig(function: str, general: Callable[..., Any], x: Array) -> tuple[Array, ...]:
+    """In order of magnitude. Of a conjugate pair, the one above the real axis comes first whatever the rounding."""
+    values, *vectors = _by_schur(function, general, x)
+    sizes = np.abs(values)
+    if values.dtype.kind == "c" and x.dtype.kind == "f":
+        # Complex arithmetic leaves a real eigenvalue a little off the axis, but with no partner across it.
+        has_partner = (abs(values[..., None].conj() - values[..., None, :]) < abs(values.imag)[..., None]).any(-1)
+        values.imag[~has_partner & (abs(values.imag) < 1e-6 * sizes.max(-1, keepdims=True, initial=0))] = 0
+        sizes -= 1e-10 * values.imag
+    order = np.argsort(sizes, kind="stable")
+    return np.take_along_axis(values, order, -1), *(np.take_along_axis(v, order[..., None, :], -1) for v in vectors)
+
+
+def _root_or_logarithm(function: str, name: str, x: Array) -> Array:
+    (result,) = _by_schur(function, partial(_matrix_function, name), x)
+    return result if dtypes.is_complex(x.dtype) else result.real
 
 
 def _matrix_function(name: str, x: Array) -> Array:
@@ -171,10 +192,11 @@ class Row(NamedTuple):
 
 
 FUNCTIONS = {
-    "banded_solve": Row("bn,nk->nk", _banded_solves),
+    "banded_solve": Row("bn,nk->nk", _banded_solve),
     "cholesky": Row("nn->nn", _cholesky),
     "determinant": Row("nn->", np.linalg.det),
-    "eig": Row("nn->n,nn", _eig, "cc"),
+    "eig": Row("nn->n,nn", partial(_eig, "eig", np.linalg.eig), "cc"),
+    "eig_values": Row("nn->n", partial(_eig, "eig_values", np.linalg.eigvals), "c"),
     "eigh": Row("nn->n,nn", np.linalg.eigh),
     "eigh_values": Row("nn->n", np.linalg.eigvalsh),
     "exponential": Row("nn->nn", partial(_matrix_function, "expm")),
@@ -183,16 +205,16 @@ FUNCTIONS = {
     "inverse": Row("nn->nn", np.linalg.inv),
     "least_squares": Row("mn,mk->nk", _least_squares),
     "log_determinant": Row("nn->,", np.linalg.slogdet),
-    "logarithm": Row("nn->nn", partial(_matrix_function, "logm")),
+    "logarithm": Row("nn->nn", partial(_root_or_logarithm, "logarithm", "logm")),
     "lower_solve": Row("nn,nk->nk", _lower_solve),
     "lu": Row("nn->nn,n", _lu, "-i"),
     "qr": Row("mn->mp,pn", np.linalg.qr),
     "ridge_solve": Row("mn,mk,->nk", _ridge_solve),
     "solve": Row("nn,nk->nk", np.linalg.solve),
-    "square_root": Row("nn->nn", partial(_matrix_function, "sqrtm")),
+    "square_root": Row("nn->nn", partial(_root_or_logarithm, "square_root", "sqrtm")),
     "svd": Row("mn->p,mp,np", _svd),
     "svd_values": Row("mn->p", partial(_svd, vectors=False)),
-    "tridiagonal_solve": Row("bn,nk->nk", partial(_as_one_system, partial(_nan_on_failure, _tridiagonal_solve), 1)),
+    "tridiagonal_solve": Row("bn,nk->nk", partial(_banded, "tridiagonal")),
     "upper_solve": Row("nn,nk->nk", _upper_solve),
 }
 
@@ -225,8 +247,7 @@ def _factorised(function: str, x: Array) -> Any:
     results = [np.empty((count, *shape), x.dtype) for shape in shapes]
     factorisations.Factorisation(function, x.itemsize, count, m, n)(plain(x), *results)
     if (left := np.isnan(results[0].reshape(count, math.prod(shapes[0]))[:, 0])).any():
-        for result, part in zip(results, _as_tuple(row.function(x.reshape(count, m, n)[left])), strict=True):
-            result[left] = part
+        _fill_in(results, left, row.function, x.reshape(count, m, n))
     return tuple(result.reshape(*batch, *shape) for result, shape in zip(results, shapes, strict=True))
 
 

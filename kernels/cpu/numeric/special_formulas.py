@@ -22,7 +22,7 @@ _I1E = (0.6262988, -0.37105426, 0.13867441, 0.1252984, -0.18047106, -0.02466904,
 # fmt: on
 
 
-def _polynomial(x: Term, coefficients: Sequence[float]) -> Term:
+def polynomial(x: Term, coefficients: Sequence[float]) -> Term:
     """Lowest power first."""
     total = x.like(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
@@ -35,11 +35,11 @@ def _is_negative(x: Term) -> Term:
     return (x < 0) | (x.like(1) / x < 0)
 
 
-def _odd(magnitude: Term, x: Term) -> Term:
+def odd(magnitude: Term, x: Term) -> Term:
     return (-magnitude).where(_is_negative(x), magnitude)
 
 
-def _in_doubles(formula: Callable[..., Term]) -> Callable[..., Term]:
+def in_doubles(formula: Callable[..., Term]) -> Callable[..., Term]:
     return lambda *operands: formula(*(x.to("float64") for x in operands)).to(operands[0].dtype)
 
 
@@ -50,14 +50,14 @@ def _angle(y: Term, x: Term) -> Term:
     is_far = ratio > math.tan(math.pi / 8)
     z = ((ratio - 1) / (ratio + 1)).where(is_far, ratio)
     square, terms = z * z, range(1, 9 if x.dtype == "float32" else 20)
-    near = z * square * _polynomial(square, [(-1) ** k / (2 * k + 1) for k in terms]) + z
+    near = z * square * polynomial(square, [(-1) ** k / (2 * k + 1) for k in terms]) + z
     angle = (near + math.pi / 4).where(is_far, near)
     return (-angle + math.pi / 2).where(y > x, angle)
 
 
 def _atan2(y: Term, x: Term) -> Term:
     angle = _angle(abs(y), abs(x))
-    return _odd((-angle + math.pi).where(_is_negative(x), angle), y)
+    return odd((-angle + math.pi).where(_is_negative(x), angle), y)
 
 
 def _other_leg(x: Term) -> Term:
@@ -72,7 +72,7 @@ def _half_exp(x: Term) -> Term:
 
 def _sinh(x: Term) -> Term:
     grown = abs(x).apply("expm1")
-    return _odd(_half_exp(abs(x)).where(abs(x) > 40, (grown + grown / (grown + 1)) * 0.5), x)
+    return odd(_half_exp(abs(x)).where(abs(x) > 40, (grown + grown / (grown + 1)) * 0.5), x)
 
 
 def _cosh(x: Term) -> Term:
@@ -87,7 +87,7 @@ def _log_of_twice(x: Term, excess: Term) -> Term:
 
 def _asinh(x: Term) -> Term:
     square = x * x
-    return _odd(_log_of_twice(abs(x), abs(x) + square / ((square + 1).apply("sqrt") + 1)), x)
+    return odd(_log_of_twice(abs(x), abs(x) + square / ((square + 1).apply("sqrt") + 1)), x)
 
 
 def _acosh(x: Term) -> Term:
@@ -96,7 +96,7 @@ def _acosh(x: Term) -> Term:
 
 
 def _atanh(x: Term) -> Term:
-    return _odd((abs(x) * 2 / (-abs(x) + 1)).apply("log1p") * 0.5, x)
+    return odd((abs(x) * 2 / (-abs(x) + 1)).apply("log1p") * 0.5, x)
 
 
 def _reflected(x: Term) -> tuple[Term, Term]:
@@ -110,7 +110,7 @@ def _lgamma(x: Term) -> Term:
     product = positive
     for k in range(1, _SHIFT):
         product = product * (positive + k)
-    series = _polynomial(z.like(1) / (z * z), [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360]) / z
+    series = polynomial(z.like(1) / (z * z), [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360]) / z
     result = (z - 0.5) * z.apply("log") - z + math.log(2 * math.pi) / 2 + series - product.where(small, 1).apply("log")
     result = result.where(x > 0, -(abs(angle.apply("sin")) / math.pi).apply("log") - result)
     return x.like(0).where(x.equals(1) | x.equals(2), abs(x).where(abs(x).equals(math.inf), result))
@@ -120,7 +120,7 @@ def _digamma(x: Term) -> Term:
     positive, angle = _reflected(x)
     z = positive + _SHIFT
     inverse = z.like(1) / (z * z)
-    series = inverse * _polynomial(inverse, [1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12])
+    series = inverse * polynomial(inverse, [1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12])
     result = z.apply("log") - z.like(0.5) / z - series
     for k in range(_SHIFT):
         result = result - z.like(1) / (positive + k)
@@ -130,7 +130,7 @@ def _digamma(x: Term) -> Term:
 
 def _erfinv(x: Term) -> Term:
     w = -((-x + 1) * (x + 1)).apply("log")
-    near, far = _polynomial(w / 2.5 - 1, _ERFINV_NEAR), _polynomial((w.apply("sqrt") - 3.1) / 0.9, _ERFINV_FAR)
+    near, far = polynomial(w / 2.5 - 1, _ERFINV_NEAR), polynomial((w.apply("sqrt") - 3.1) / 0.9, _ERFINV_FAR)
     return w.where(abs(x).equals(1), near.where(w < 5, far)) * x
 
 
@@ -139,12 +139,12 @@ def _bessel_place(x: Term) -> Term:
 
 
 def _bessel_i0e(x: Term) -> Term:
-    return _polynomial(_bessel_place(x), _I0E) / (abs(x) + 0.5).apply("sqrt")
+    return polynomial(_bessel_place(x), _I0E) / (abs(x) + 0.5).apply("sqrt")
 
 
 def _bessel_i1e(x: Term) -> Term:
     share = x.apply("minimum", _HUGE).apply("maximum", -_HUGE)
-    return _polynomial(_bessel_place(x), _I1E) * (share / (abs(share) + 1.5)) / (abs(x) + 1.5).apply("sqrt")
+    return polynomial(_bessel_place(x), _I1E) * (share / (abs(share) + 1.5)) / (abs(x) + 1.5).apply("sqrt")
 
 
 def _floor_mod(a: Term, b: Term) -> Term:
@@ -156,13 +156,13 @@ def _floor_mod(a: Term, b: Term) -> Term:
 ANY_FLOAT: dict[str, Callable[..., Any]] = {
     "acos": lambda x: _atan2(_other_leg(x), x),
     "acosh": _acosh,
-    "asin": lambda x: _odd(_angle(abs(x), _other_leg(x)), x),
+    "asin": lambda x: odd(_angle(abs(x), _other_leg(x)), x),
     "asinh": _asinh,
-    "atan": lambda x: _odd(_angle(abs(x), x.like(1)), x),
+    "atan": lambda x: odd(_angle(abs(x), x.like(1)), x),
     "atan2": _atan2,
     "atanh": _atanh,
     "cosh": _cosh,
-    "digamma": _in_doubles(_digamma),
+    "digamma": in_doubles(_digamma),
     "floor_mod": _floor_mod,
     "sinh": _sinh,
     "tan": lambda x: x.apply("sin") / x.apply("cos"),
@@ -171,5 +171,5 @@ SINGLE: dict[str, Callable[..., Any]] = {
     "bessel_i0e": _bessel_i0e,
     "bessel_i1e": _bessel_i1e,
     "erfinv": _erfinv,
-    "lgamma": _in_doubles(_lgamma),  # it loses digits near its zeros, which float64 has to spare only for a float32
+    "lgamma": in_doubles(_lgamma),  # it loses digits near its zeros, which float64 has to spare only for a float32
 }

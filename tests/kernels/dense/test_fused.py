@@ -6,10 +6,9 @@ from scipy import special
 
 from tests.kernels.dense.harness import normal, run_all, seeded, seen_through, sliced
 from tfthaw.errors import InputError, UnsupportedError
-from tfthaw.kernels.cpu.numeric import elementwise
-from tfthaw.kernels.cpu.numeric.formulas import DIVISIONS, DTYPE_NAMES
+from tfthaw.kernels.cpu.numeric import elementwise, series_formulas
+from tfthaw.kernels.cpu.numeric.formulas import DIVISIONS, DTYPE_NAMES, SINGLE
 from tfthaw.kernels.cpu.numeric.programs import Program, Step, result_dtype
-from tfthaw.kernels.cpu.numeric.special_formulas import SINGLE
 from tfthaw.kernels.cpu.runtime.views import View
 from tfthaw.kernels.cpu.simd.elementwise.fused import Elementwise
 from tfthaw.kernels.dtypes import BOOL, FLOAT32, FLOAT64, INT32, from_name, kind_of
@@ -60,7 +59,8 @@ def signatures(function):
 
 
 SIGNATURES = {function: found for function in EXACT if (found := signatures(function))}
-ROUNDED_AS_NUMPY = sorted(SIGNATURES.keys() - APPROXIMATE.keys() - {"pow", "atan2", "angle", "digamma", *SINGLE})
+TESTED_APART = {"pow", "atan2", "angle", "digamma", "dawsn", "expint", *SINGLE}
+ROUNDED_AS_NUMPY = sorted(SIGNATURES.keys() - APPROXIMATE.keys() - TESTED_APART)
 
 
 def cast(x, dtype):
@@ -210,6 +210,18 @@ def test_interpolated_functions(function):
     everywhere = np.arange(0, 2**32, 40009).astype(np.uint32).view(np.float32)
     x = np.concatenate([SPECIAL, everywhere, normal(50_000) * 9, 1 - np.logspace(-8, 0, 5000, dtype=np.float32)])
     np.testing.assert_allclose(apply(function, x), elementwise.UNARY[function](x.astype(float)), 8e-7, 1e-44)
+
+
+@pytest.mark.parametrize("function", [*series_formulas.SINGLE, *series_formulas.ANY_FLOAT])
+def test_functions_made_of_series(function):
+    everywhere = np.arange(0, 2**32, 40009).astype(np.uint32).view(np.float32)
+    x = np.concatenate([SPECIAL, everywhere, normal(50_000) * 20, np.linspace(0, 1, 5000, dtype=np.float32)])
+    is_wave = function.startswith(("bessel_j", "bessel_y"))
+    x = x[~(is_wave & np.isfinite(x) & (abs(x) > 1e6))]  # where the phase has no digits to spare
+    expected = elementwise.UNARY[function](x.astype(float))
+    np.testing.assert_allclose(apply(function, x), expected.astype(np.float32), 1.2e-7, 3e-9 if is_wave else 2e-45)
+    if function in series_formulas.ANY_FLOAT:
+        np.testing.assert_allclose(apply(function, x.astype(float)), expected, 5e-14, 3e-16 * (function == "expint"))
 
 
 @pytest.mark.parametrize("function", ["floor_mod", "truncate_mod"])

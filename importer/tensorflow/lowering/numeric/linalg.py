@@ -118,5 +118,5 @@ def SelfAdjointEig(x: Value) -> Value:
 
 @lowers()
 def Eig(x: Value, *, compute_v: bool, Tout: DType) -> Sequence[Value]:
-    values, vectors = (ops.cast(result, dtype=Tout) for result in linalg(x, function="eig"))
-    return values, vectors if compute_v else _not_computed(Tout)
+    results = [ops.cast(result, dtype=Tout) for result in linalg(x, function="eig" if compute_v else "eig_values")]
+    return results if compute_v else [*results, _not_computed(Tout)]

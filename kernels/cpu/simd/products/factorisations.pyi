@@ -2,6 +2,7 @@ from tfthaw.kernels.cpu.simd.ranges import RangeKernel
 
 LARGEST: int
 FACTORISED: dict[str, int]
+BY_SCHUR: dict[str, int]
 
 class Factorisation(RangeKernel):
     """Operands: matrices [count, rows, columns], and the results of that row of `linalg.FUNCTIONS`.
@@ -10,3 +11,11 @@ class Factorisation(RangeKernel):
     """
 
     def __init__(self, function: str, item_size: int, count: int, rows: int, columns: int) -> None: ...
+
+class Schur(RangeKernel):
+    """Operands, all complex128: matrices [count, size, size], and the results of that row of `linalg.FUNCTIONS`.
+
+    Eigenvalues come in any order. The last result has a NaN for a matrix that it leaves to LAPACK.
+    """
+
+    def __init__(self, function: str, count: int, size: int) -> None: ...

@@ -1,6 +1,6 @@
-"""QR, singular values and symmetric eigenvalues of small real matrices, in double precision, one matrix in each lane.
+"""QR, singular values and eigenvalues of small matrices, in double precision, one matrix in each lane.
 
-The last two are by Jacobi's rotations. A lane that has converged is left alone, so no matrix affects another.
+A lane that has converged is left alone, so no matrix affects another.
 """
 
 from libc.math cimport NAN, fabs, frexp, isfinite, ldexp
@@ -9,7 +9,7 @@ from tfthaw.kernels.cpu.runtime.kernel cimport NO_MEMORY, OK, Status
 from tfthaw.kernels.cpu.runtime.pool cimport scratch
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, ceil_div, divide
 from tfthaw.kernels.cpu.simd.vectors.doubles cimport (
-    DOUBLE_LANES, bits, fma, from_bits, larger, less, select, sign_of, splat, sqrt, vbits, vdouble,
+    DOUBLE_LANES, absolute, bits, equal, fma, from_bits, larger, less, select, sign_of, splat, sqrt, vbits, vdouble,
 )
 
 cdef enum:
@@ -36,8 +36,30 @@ cdef inline double* lanes_of(vdouble* vector) noexcept nogil:
     return <double*>vector
 
 
-cdef inline vdouble magnitude(vdouble x) noexcept nogil:
-    return larger(x, -x)
+cdef inline vdouble with_sign_of(vdouble x, vdouble sign) noexcept nogil:
+    """`x`, negated where `sign` is negative."""
+    return from_bits(bits(x) ^ sign_of(sign))
+
+
+cdef inline bint is_any(vbits mask) noexcept nogil:
+    cdef vdouble flags = select(mask, splat(1), splat(0))
+    cdef double total = 0
+    cdef int lane
+    for lane in range(DOUBLE_LANES):
+        total += lanes_of(&flags)[lane]
+    return total > 0
+
+
+cdef inline vbits is_negligible(vdouble element, vdouble neighbours, vdouble norm) noexcept nogil:
+    """Whether an element beside the diagonal may be dropped. All three are magnitudes."""
+    return less(element, fma(neighbours, splat(1.2e-16), norm * splat(1e-30)))
+
+
+cdef void leave_to_lapack(Lanes* lanes, vbits chosen) noexcept nogil:
+    cdef vdouble factors = select(chosen, splat(NAN), splat(1))
+    cdef int lane
+    for lane in range(DOUBLE_LANES):
+        lanes.scales[lane] *= lanes_of(&factors)[lane]
 
 
 cdef inline vdouble dot(const vdouble* x, const vdouble* y, int count) noexcept nogil:
@@ -48,53 +70,41 @@ cdef inline vdouble dot(const vdouble* x, const vdouble* y, int count) noexcept 
     return total
 
 
-cdef inline void rotate(vdouble* x, vdouble* y, int count, int step, vdouble cosine, vdouble sine) noexcept nogil:
+cdef inline void rotate(vdouble* x, vdouble* y, int count, vdouble cosine, vdouble sine) noexcept nogil:
     cdef int i
-    for i from 0 <= i < count * step by step:
+    for i in range(count):
         x[i], y[i] = fma(cosine, x[i], -(sine * y[i])), fma(cosine, y[i], sine * x[i])
 
 
-cdef inline vdouble sweep(const Lanes* lanes, bint is_symmetric, double tolerance) noexcept nogil:
-    """Rotates each pair of columns once. The result is 1 in the lanes in which anything has turned, and otherwise 0."""
+cdef vbits sweep(const Lanes* lanes, double tolerance) noexcept nogil:
+    """Rotates each pair of columns once. The result is set in the lanes in which anything has turned."""
     cdef int m = lanes.rows, n = lanes.columns, p, q
     cdef vdouble* x
     cdef vdouble* y
-    cdef vdouble alpha, beta, gamma, gap, tangent, cosine, turned = splat(0)
-    cdef vbits turns
+    cdef vdouble alpha, beta, gamma, gap, tangent, cosine
+    cdef vbits turns, turned = bits(splat(0))
     for p in range(n - 1):
         for q in range(p + 1, n):
             x, y = lanes.a + p * m, lanes.a + q * m
-            if is_symmetric:
-                alpha, beta, gamma = x[p], y[q], x[q]
-            else:
-                alpha, beta, gamma = dot(x, x, m), dot(y, y, m), dot(x, y, m)
-            turns = less(fma(magnitude(alpha * beta), splat(tolerance * tolerance), splat(1e-280)), gamma * gamma)
-            gap, turned = (beta - alpha) * splat(0.5), select(turns, splat(1), turned)
-            tangent = from_bits(bits(gamma) ^ sign_of(gap)) / (magnitude(gap) + sqrt(fma(gap, gap, gamma * gamma)))
+            alpha, beta, gamma = dot(x, x, m), dot(y, y, m), dot(x, y, m)
+            turns = less(fma(alpha * beta, splat(tolerance * tolerance), splat(1e-280)), gamma * gamma)
+            gap, turned = (beta - alpha) * splat(0.5), turned | turns
+            tangent = with_sign_of(gamma, gap) / (absolute(gap) + sqrt(fma(gap, gap, gamma * gamma)))
             tangent = select(turns, tangent, splat(0))
             cosine = splat(1) / sqrt(fma(tangent, tangent, splat(1)))
-            rotate(x, y, m, 1, cosine, cosine * tangent)
-            rotate(lanes.v + p * n, lanes.v + q * n, lanes.v_columns, 1, cosine, cosine * tangent)
-            if is_symmetric:
-                rotate(lanes.a + p, lanes.a + q, n, m, cosine, cosine * tangent)
-                x[p], y[q] = alpha - tangent * gamma, beta + tangent * gamma
-                x[q] = y[p] = select(turns, splat(0), gamma)
+            rotate(x, y, m, cosine, cosine * tangent)
+            rotate(lanes.v + p * n, lanes.v + q * n, lanes.v_columns, cosine, cosine * tangent)
     return turned
 
 
-cdef void diagonalise(Lanes* lanes, bint is_symmetric, double tolerance) noexcept nogil:
-    cdef vdouble turned
-    cdef double total
-    cdef int lane
+cdef void orthogonalise(Lanes* lanes, double tolerance) noexcept nogil:
+    """Jacobi's rotations, after which the lengths of the columns are the singular values."""
+    cdef vbits turned
     for _ in range(MOST_SWEEPS):
-        turned, total = sweep(lanes, True, tolerance) if is_symmetric else sweep(lanes, False, tolerance), 0
-        for lane in range(DOUBLE_LANES):
-            total += lanes_of(&turned)[lane]
-        if not total:
+        turned = sweep(lanes, tolerance)
+        if not is_any(turned):
             return
-    for lane in range(DOUBLE_LANES):
-        if lanes_of(&turned)[lane]:
-            lanes.scales[lane] = NAN
+    leave_to_lapack(lanes, turned)
 
 
 cdef inline void reflect(vdouble* column, const vdouble* normal, vdouble weight, int count) noexcept nogil:
@@ -106,27 +116,111 @@ cdef inline void reflect(vdouble* column, const vdouble* normal, vdouble weight,
         column[i] = fma(-share, normal[i], column[i])
 
 
+cdef vdouble make_normal(vdouble* x, int count) noexcept nogil:
+    """Of the reflection that leaves only a first element, which is put there. The result is its weight."""
+    cdef vdouble tail = dot(x + 1, x + 1, count - 1), head = x[0], length = sqrt(fma(head, head, tail))
+    cdef vbits reflects = less(splat(1e-280), tail)
+    x[0] = select(reflects, select(less(head, splat(0)), length, -length), head)
+    cdef vdouble factor = select(reflects, splat(1) / (head - x[0]), splat(0))
+    cdef int i
+    for i in range(1, count):
+        x[i] = x[i] * factor
+    return select(reflects, (x[0] - head) / x[0], splat(0))
+
+
+cdef void gather_reflections(const Lanes* lanes, const vdouble* weights, int count, int below) noexcept nogil:
+    """Their product is left in `v`. Each normal starts so far `below` the diagonal of `a`."""
+    cdef int m = lanes.rows, k, i
+    for k in range(count - 1, -1, -1):
+        for i in range(k + below, lanes.v_columns):
+            reflect(lanes.v + i * m + k + below, lanes.a + k * m + k + below, weights[k], m - k - below)
+
+
 cdef void triangulate(const Lanes* lanes) noexcept nogil:
     """Householder's method, with LAPACK's and Eigen's signs. R is left in the upper triangle of `a`, and Q in `v`."""
     cdef int m = lanes.rows, n = lanes.columns, k, i
     cdef vdouble[MOST] weights
     cdef vdouble* x
-    cdef vdouble tail, length, factor
-    cdef vbits reflects
     for k in range(min(m, n)):
         x = lanes.a + k * m + k
-        tail = dot(x + 1, x + 1, m - k - 1)
-        reflects, length = less(splat(1e-280), tail), sqrt(fma(x[0], x[0], tail))
-        length = select(reflects, select(less(x[0], splat(0)), length, -length), x[0])
-        weights[k] = select(reflects, (length - x[0]) / length, splat(0))
-        factor, x[0] = select(reflects, splat(1) / (x[0] - length), splat(0)), length
-        for i in range(1, m - k):
-            x[i] = x[i] * factor
+        weights[k] = make_normal(x, m - k)
         for i in range(1, n - k):
             reflect(x + i * m, x, weights[k], m - k)
-    for k in range(min(m, n) - 1, -1, -1):
-        for i in range(k, lanes.v_columns):
-            reflect(lanes.v + i * m + k, lanes.a + k * m + k, weights[k], m - k)
+    gather_reflections(lanes, weights, min(m, n), 0)
+
+
+cdef void tridiagonalise(const Lanes* lanes) noexcept nogil:
+    """Reflects a symmetric matrix from both sides, of which it keeps the lower triangle."""
+    cdef int n = lanes.rows, k, i, j, count
+    cdef vdouble[MOST] weights, image
+    cdef vdouble* normal
+    cdef vdouble* column
+    cdef vdouble beside, share
+    for k in range(n - 2):
+        normal, count = lanes.a + k * n + k + 1, n - k - 1
+        weights[k] = make_normal(normal, count)
+        beside, normal[0] = normal[0], splat(1)
+        for j in range(count):
+            image[j] = splat(0)
+        for j in range(count):
+            column = normal + (j + 1) * n
+            share = fma(column[j], normal[j], image[j])
+            for i in range(j + 1, count):
+                share, image[i] = fma(column[i], normal[i], share), fma(column[i], normal[j], image[i])
+            image[j] = share * weights[k]
+        share = dot(image, normal, count) * weights[k] * splat(-0.5)
+        for j in range(count):
+            image[j] = fma(share, normal[j], image[j])
+        for j in range(count):
+            column = normal + (j + 1) * n
+            for i in range(j, count):
+                column[i] = fma(-normal[i], image[j], fma(-image[i], normal[j], column[i]))
+        normal[0] = beside
+    gather_reflections(lanes, weights, n - 2, 1)
+
+
+cdef void chase(const Lanes* lanes, vdouble* on, vdouble* beside, vdouble start, int last) noexcept nogil:
+    """A QR step with Wilkinson's shift, on the rows from `start` to `last` of a tridiagonal matrix."""
+    cdef vdouble gap = (on[last - 1] - on[last]) * splat(0.5), square = beside[last - 1] * beside[last - 1]
+    cdef vdouble shift = on[last] - square / (gap + with_sign_of(sqrt(fma(gap, gap, square)), gap))
+    cdef vdouble x = splat(0), bulge = splat(0), length, cosine, sine, moved
+    cdef vbits turns
+    cdef int n = lanes.rows, k
+    for k in range(last):
+        x, bulge = select(equal(start, splat(k)), on[k] - shift, x), select(equal(start, splat(k)), beside[k], bulge)
+        square = fma(x, x, bulge * bulge)
+        turns, length = less(start, splat(k + 1)) & less(splat(1e-280), square), sqrt(square)
+        cosine, sine = select(turns, x / length, splat(1)), select(turns, bulge / length, splat(0))
+        if k:
+            beside[k - 1] = select(less(start, splat(k)), length, beside[k - 1])
+        moved = fma(on[k + 1] - on[k], sine, (cosine + cosine) * beside[k])
+        on[k], on[k + 1] = fma(sine, moved, on[k]), fma(-sine, moved, on[k + 1])
+        beside[k] = x = fma(cosine, moved, -beside[k])
+        bulge, beside[k + 1] = sine * beside[k + 1], cosine * beside[k + 1]
+        rotate(lanes.v + (k + 1) * n, lanes.v + k * n, lanes.v_columns, cosine, sine)
+
+
+cdef void diagonalise(Lanes* lanes) noexcept nogil:
+    cdef int n = lanes.rows, k, last, step
+    cdef vdouble[MOST] on, beside
+    cdef vdouble start
+    cdef vbits is_small
+    tridiagonalise(lanes)
+    for k in range(n):
+        on[k], beside[k] = lanes.a[k * n + k], lanes.a[k * n + k + 1] if k + 1 < n else splat(0)
+    for last in range(n - 1, 0, -1):
+        for step in range(MOST_SWEEPS + 1):
+            start = splat(0)  # of the block that ends in `last`
+            for k in range(last):
+                is_small = is_negligible(absolute(beside[k]), absolute(on[k]) + absolute(on[k + 1]), splat(1))
+                beside[k], start = select(is_small, splat(0), beside[k]), select(is_small, splat(k + 1), start)
+            if not is_any(less(start, splat(last))):
+                break
+            if step == MOST_SWEEPS:
+                leave_to_lapack(lanes, less(start, splat(last)))
+            chase(lanes, on, beside, start, last)
+    for k in range(n):
+        lanes.a[k * n + k] = on[k]
 
 
 cdef inline void sort(int* order, const double* keys, int count) noexcept nogil:
@@ -138,7 +232,31 @@ cdef inline void sort(int* order, const double* keys, int count) noexcept nogil:
         order[place] = k
 
 
-cdef class Factorisation(RangeKernel):
+cdef class InLanes(RangeKernel):
+    """Takes a stack in groups of as many matrices as there are lanes."""
+
+    cdef double group_cycles
+
+    def __init__(self, count, double group_cycles):
+        self.group_cycles, self.sizes, self.setup_bytes = group_cycles, (count,), sizeof(Work) + sizeof(Py_ssize_t)
+
+    cdef double prepare(self, void* memory, const Py_ssize_t* sizes) noexcept nogil:
+        cdef Py_ssize_t groups = ceil_div(sizes[0], DOUBLE_LANES)
+        (<Py_ssize_t*>(<Work*>memory + 1))[0] = sizes[0]
+        return divide(<Work*>memory, groups, groups * self.group_cycles)
+
+    cdef Status run_range(self, const Work* work, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
+        cdef Py_ssize_t count = (<Py_ssize_t*>(work + 1))[0], first
+        for first from start * DOUBLE_LANES <= first < stop * DOUBLE_LANES by DOUBLE_LANES:
+            if self.run_group(operands, first, min(<Py_ssize_t>DOUBLE_LANES, count - first)) != OK:
+                return NO_MEMORY
+        return OK
+
+    cdef Status run_group(self, char** operands, Py_ssize_t first, int count) noexcept nogil:
+        return OK
+
+
+cdef class Factorisation(InLanes):
     cdef Function function
     cdef bint is_double, is_wide
     cdef int rows, columns, v_columns
@@ -148,37 +266,32 @@ cdef class Factorisation(RangeKernel):
         self.is_wide = self.function == SVD and rows < columns  # and so worked on transposed
         self.rows, self.columns = (columns, rows) if self.is_wide else (rows, columns)
         self.v_columns = 0 if function.endswith("values") else rows if function == "full_qr" else min(rows, columns)
-        self.sizes, self.setup_bytes = (count,), sizeof(Work) + sizeof(Py_ssize_t)
+        InLanes.__init__(self, count, 20.0 * (self.rows + 8) * self.columns * self.columns)
 
-    cdef double prepare(self, void* memory, const Py_ssize_t* sizes) noexcept nogil:
-        cdef Py_ssize_t groups = ceil_div(sizes[0], DOUBLE_LANES)
-        (<Py_ssize_t*>(<Work*>memory + 1))[0] = sizes[0]
-        return divide(<Work*>memory, groups, groups * 20.0 * (self.rows + 8) * self.columns * self.columns)
-
-    cdef Status run_range(self, const Work* work, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-        cdef Py_ssize_t count = (<Py_ssize_t*>(work + 1))[0], first
+    cdef Status run_group(self, char** operands, Py_ssize_t first, int count) noexcept nogil:
         cdef int size = self.rows * self.columns, v_rows = self.rows if self.function == QR else self.columns, lane, i
         cdef Lanes lanes
         lanes.a = <vdouble*>scratch((size + v_rows * self.v_columns) * sizeof(vdouble))
         if lanes.a == NULL:
             return NO_MEMORY
         lanes.v, lanes.rows, lanes.columns, lanes.v_columns = lanes.a + size, self.rows, self.columns, self.v_columns
-        for first from start * DOUBLE_LANES <= first < stop * DOUBLE_LANES by DOUBLE_LANES:
-            for lane in range(DOUBLE_LANES):
-                self.read(&lanes, lane, operands[0], min(first + lane, count - 1))
-            for i in range(v_rows * self.v_columns):
-                lanes.v[i] = splat(0)
-            for i in range(self.v_columns):
-                lanes.v[i * v_rows + i] = splat(1)
+        for lane in range(DOUBLE_LANES):
+            self.read(&lanes, lane, operands[0], first + min(lane, count - 1))
+        for i in range(v_rows * self.v_columns):
+            lanes.v[i] = splat(0)
+        for i in range(self.v_columns):
+            lanes.v[i * v_rows + i] = splat(1)
+        if self.function == QR:
+            triangulate(&lanes)
+        elif self.function == EIGH:
+            diagonalise(&lanes)
+        else:
+            orthogonalise(&lanes, 2e-15 if self.is_double else 1e-9)
+        for lane in range(count):
             if self.function == QR:
-                triangulate(&lanes)
+                self.write_factors(&lanes, lane, operands + 1, first + lane)
             else:
-                diagonalise(&lanes, self.function == EIGH, 2e-15 if self.is_double else 1e-9)
-            for lane in range(min(<Py_ssize_t>DOUBLE_LANES, count - first)):
-                if self.function == QR:
-                    self.write_factors(&lanes, lane, operands + 1, first + lane)
-                else:
-                    self.write_spectrum(&lanes, lane, operands + 1, first + lane)
+                self.write_spectrum(&lanes, lane, operands + 1, first + lane)
         return OK
 
     cdef void read(self, Lanes* lanes, int lane, const char* x, Py_ssize_t matrix) noexcept nogil:
@@ -238,3 +351,6 @@ cdef class Factorisation(RangeKernel):
                     out[1 + self.is_wide], (matrix * m + i) * n + j,
                     lanes_of(lanes.a + order[j] * m + i)[lane] / -values[order[j]],
                 )
+
+
+include "factorisations_schur.pxi"

@@ -1,3 +1,0 @@
-from tfthaw.kernels.dtypes import Array
-
-def slope(a: Array, x: Array, digamma: Array, /) -> Array: ...
