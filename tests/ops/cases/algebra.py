@@ -217,13 +217,8 @@ CASES += [
 ]
 
 
-def stacked_eigen(x):
-    values, vectors = tf.linalg.eigh(x)
-    return tf.abs(tf.concat([values[..., None, :], tf.linalg.matrix_transpose(vectors)], -2))
-
-
 for name, x in (("SelfAdjointEig", positive()), ("BatchSelfAdjointEig", positive(2))):
-    CASES.append(graph(name, lambda x, name=name: tf.abs(apply(name, x)), x, producer=10, reference=stacked_eigen))
+    CASES.append(graph(name, lambda x, name=name: tf.abs(apply(name, x)), x, producer=10))
 
 for rank, suffix in enumerate(("", "2D", "3D"), 1):
     for name in (f"FFT{suffix}", f"IFFT{suffix}"):

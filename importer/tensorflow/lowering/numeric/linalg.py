@@ -111,9 +111,9 @@ def SelfAdjointEigV2(x: Value, *, compute_v: bool) -> Sequence[Value]:
 
 @lowers("BatchSelfAdjointEig")
 def SelfAdjointEig(x: Value) -> Value:
-    """The eigenvalues are the first row, and the eigenvectors the others."""
+    """The eigenvalues are the first row, and the eigenvectors are the columns of the others."""
     values, vectors = linalg(x, function="eigh", any_signs=True)
-    return ops.concat(values[..., None, :], ops.matrix_transpose(vectors), axis=-2)
+    return ops.concat(values[..., None, :], vectors, axis=-2)
 
 
 @lowers()
