@@ -10,6 +10,7 @@ from tfthaw.kernels import dtypes
 from tfthaw.kernels.cpu.indexed.positions import unique_integers
 from tfthaw.kernels.dtypes import Array, DType
 from tfthaw.kernels.host.textual.keys import KeyIndex, pick, take_buckets
+from tfthaw.kernels.host.textual.packed import bytes_of_rows
 from tfthaw.limits import check_tensor_size
 
 
@@ -50,6 +51,7 @@ class Entries:
         """Drop the rows that are not present."""
         self._keep_rows(np.flatnonzero(self.is_present))
         self._index = KeyIndex(self.layout.key_dtype.hasobject or bool(self.layout.key_shape))
+        self._words = KeyIndex(True)  # numbers the strings in keys that are vectors
         self._rows(self.keys, add=True)
 
     def _keep_rows(self, rows: Array) -> None:
@@ -60,7 +62,7 @@ class Entries:
         self.is_present = _lengthened(self.is_present, length)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_index"}
+        return {name: value for name, value in vars(self).items() if not isinstance(value, KeyIndex)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """This is how a copy is made too. It shares no array."""
@@ -69,12 +71,9 @@ class Entries:
 
     def _rows(self, keys: Array, add: bool = False) -> Array:
         if self.layout.key_shape:  # a vector is known by its bytes
-            vectors = np.ascontiguousarray(keys).reshape(-1, math.prod(self.layout.key_shape))
-            if keys.dtype.hasobject:
-                keys = np.array([repr(each).encode() for each in vectors.tolist()], object)
-            else:
-                keys = vectors.view(f"V{vectors.shape[1] * keys.itemsize}").astype(object)
-        elif keys.dtype.kind == "f":
+            numbers = self._words.rows(keys, add) if keys.dtype.hasobject else keys
+            return self._index.rows(bytes_of_rows(numbers.reshape(-1, math.prod(self.layout.key_shape))), add)
+        if keys.dtype.kind == "f":
             keys = (keys.astype(np.float64) + 0.0).view(np.int64)
         return self._index.rows(keys, add)
 
@@ -120,11 +119,15 @@ class Entries:
 
 def are_marks(keys: Array, marks: tuple[Any, ...], layout: Layout) -> Array:
     """For each key, whether it is one of some reserved ones."""
-    width = math.prod(layout.key_shape)
-    rows, found = np.asarray(keys).reshape(-1, width), np.zeros(keys.size // width, bool)
-    for mark in np.array(marks, layout.key_dtype).reshape(-1, width):
-        alike = np.flatnonzero(rows[:, 0] == mark[:1])
-        found[alike[(rows[alike] == mark).all(1)]] = True
+    width, parts = math.prod(layout.key_shape), np.array(marks, layout.key_dtype)
+    if parts.dtype.hasobject:  # comparing the objects would be slow, and packed strings have none
+        words = KeyIndex(True)
+        parts, keys = words.rows(parts, True), words.rows(keys)
+    rows, found = keys.reshape(-1, width), np.zeros(keys.size // width, bool)
+    for mark in parts.reshape(-1, width):
+        if (is_alike := rows[:, 0] == mark[0]).any():
+            alike = np.flatnonzero(is_alike)
+            found[alike[(rows[alike] == mark).all(1)]] = True
     return found
 
 

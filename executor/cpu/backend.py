@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tfthaw.executor.cpu.pops import fuse_pops
+from tfthaw.executor.cpu.row_updates import fuse_row_updates
+from tfthaw.executor.cpu.selections import select_without_sorting
 from tfthaw.executor.cpu.selectors import SELECTORS
 from tfthaw.executor.cpu.storage import HostStorage
 from tfthaw.executor.cpu.updates import fuse_updates
@@ -43,7 +45,7 @@ class CpuBackend:
         if not self.compiled:
             return graph
         graph = fuse_updates(optimise_for_running(graph, weights, branches_cheaply=True, retype=retype_for_kernels))
-        return recognise_activations(fuse_pops(graph), [FLOAT32])
+        return recognise_activations(fuse_pops(fuse_row_updates(select_without_sorting(graph))), [FLOAT32])
 
     def candidates(self, graph: Graph, usage: Usage) -> list[Node]:
         nodes = (node for node in graph.nodes if node.op in SELECTORS and node not in usage.definers)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from tfthaw.executor.cpu.programs import kernel_function, may_fail
 from tfthaw.graph.builder import multiple_core_op
 from tfthaw.graph.ir import Effect, Graph, Node, Value
+from tfthaw.graph.matching import count_uses
 from tfthaw.graph.ops import control
 from tfthaw.graph.ops.stateful import state
 from tfthaw.graph.rewriter import Rewriter
@@ -174,7 +175,6 @@ def fuse_updates(graph: Graph) -> Graph:
     if not any(map(_is_suitable, graph.walk())):
         return graph
     regions = [graph, *(region for node in graph.walk() for region in node.regions)]
-    uses = Counter(value for node in graph.walk() for value in node.inputs)
-    uses.update(value for region in regions for value in region.outputs)
+    uses = count_uses(graph)
     updates = [update for region in regions for update in _Region(region, uses).updates()]
     return _Fuser(updates).apply(graph) if updates else graph

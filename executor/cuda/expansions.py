@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 
 from tfthaw.executor.planning.selection import has_plain_operands
 from tfthaw.graph import ops
+from tfthaw.graph.decompositions.rounds import rounds_by_sorting
 from tfthaw.graph.ir import Graph, Node, Operation, Value
+from tfthaw.graph.ops.indexed import rounds
 from tfthaw.graph.ops.neural import convolution, networks
 from tfthaw.graph.ops.neural.networks import sum_nearby
 from tfthaw.graph.ops.reductions import Reduction
@@ -50,6 +52,8 @@ def _is_widened(product: Node) -> bool:
 
 
 def _expands(node: Node) -> bool:
+    if node.op is rounds:
+        return True
     if (node.op not in EXPANSIONS and node.op not in PRODUCTS) or not has_plain_operands(node):
         return False
     return dtypes.is_float(node.inputs[0].dtype) if node.op in EXPANSIONS else _is_widened(node)
@@ -69,6 +73,8 @@ class _Expander(Rewriter):
     def rewrite(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         if not _expands(node):
             return self.copy(node, inputs)
+        if node.op is rounds:
+            return rounds_by_sorting(*inputs)
         name, dtype = node.op, inputs[0].dtype
         wide = [self._widened(x) if dtypes.is_half(dtype) else x for x in inputs]
         result = EXPANSIONS[name](*wide, **node.attrs) if name in EXPANSIONS else self.copy(node, wide)[0]

@@ -117,6 +117,16 @@ def unique(x: Value) -> tuple[Type, Type, Type]:
     return TensorType(x.dtype, distinct), TensorType(dtypes.INT64, dims), TensorType(dtypes.INT64, distinct)
 
 
+@multiple_core_op(searching.rounds, symbolic=True)
+def rounds(indices: Value) -> tuple[Type, Type]:
+    """A vector's positions in rounds, and the splits between those. Round k has the k-th position of each index.
+
+    It is only for a loop that updates rows in every round in turn: the CPU puts one step in place of that.
+    """
+    check_integer(indices, "indices")
+    return TensorType(dtypes.INT64, sizes_of_rank(indices, 1, "the indices")), TensorType(dtypes.INT64, (new_size(),))
+
+
 @core_op(searching.searchsorted, symbolic=True)
 def searchsorted(rows: Value, values: Value, *, right: bool) -> Type:
     """Where each of a row of values would go in the matching sorted row."""

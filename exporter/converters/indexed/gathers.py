@@ -10,8 +10,10 @@ from tfthaw.exporter.nodes import call, call_multiple
 from tfthaw.exporter.registry import converts
 from tfthaw.exporter.target import runtime
 from tfthaw.graph import ops
+from tfthaw.graph.decompositions.rounds import rounds_by_sorting
 from tfthaw.graph.ir import Value
 from tfthaw.graph.matching import made_by
+from tfthaw.graph.ops.indexed import rounds
 from tfthaw.graph.ops.shaping import Size
 from tfthaw.graph.types import TensorType, Type
 from tfthaw.kernels import dtypes
@@ -124,6 +126,9 @@ def unique(x: Value) -> Sequence[Value]:
         keys = ops.where(is_nan, -1 - ops.iota(ops.dim(x, 0)), codes)
     distinct, firsts, places, counts = native_unique(keys, in_order_of_appearance=True)
     return distinct if keys is x else take(x, firsts), places, counts
+
+
+converts(rounds)(rounds_by_sorting)
 
 
 @converts(ops.searchsorted)

@@ -107,13 +107,17 @@ def fill_rows(indices, Py_ssize_t row_count):
     cdef cnp.ndarray empty = cnp.PyArray_ZEROS(1, [row_count], cnp.NPY_BOOL, 0)
     cdef int64_t* given = <int64_t*>x.data
     cdef int64_t* start = <int64_t*>starts.data
+    cdef bint is_sorted = True
     for j in range(length):
         if not width or <uint64_t>given[j * width] >= <uint64_t>row_count:
             return None
         start[given[j * width]] += 1
+        is_sorted &= given[j * width] >= given[max(j - 1, 0) * width]
     for j in range(row_count):
         empty.data[j] = start[j] == 0
         start[j], total = total, total + max(start[j], 1)
+    if is_sorted and total == length:
+        return x, cnp.PyArray_Arange(0, length, 1, cnp.NPY_INT64), empty
     cdef cnp.ndarray filled = zeros(total, width), sources = zeros(total)
     for j in range(row_count if width else 0):
         if empty.data[j]:

@@ -5,13 +5,12 @@ import math
 import numpy as np
 
 from tfthaw.kernels.cpu.indexed.orderings import TopK
-from tfthaw.kernels.cpu.indexed.positions import unique_integers
+from tfthaw.kernels.cpu.indexed.positions import coordinates, unique_integers
 from tfthaw.kernels.cpu.numeric.elementwise import widen
 from tfthaw.kernels.dtypes import INT64, Array
 from tfthaw.kernels.host.textual.keys import KeyIndex
-from tfthaw.kernels.host.textual.packed import takes_packed
+from tfthaw.kernels.host.textual.packed import bytes_of_rows, takes_packed
 
-FEW_COLUMNS = 8
 # NumPy is sooner done with so few keys, or with so few sorted runs, which it merges.
 FEW_KEYS, FEW_RUNS = 256, 4
 
@@ -32,21 +31,17 @@ def unique(x: Array) -> tuple[Array, Array, Array]:
     return x.take(firsts), places, counts
 
 
-def sorted_unique(x: Array) -> tuple[Array, Array]:
-    """Only the distinct elements are sorted."""
-    distinct, places, _ = unique(x)
-    order = distinct.argsort()
-    return distinct[order], stable_order(order)[places]
-
-
 def unique_rows(x: Array) -> tuple[Array, Array, Array]:
     """As `unique` for the slices along the first axis, but with the position of each in place of its contents."""
-    codes = unique(x.ravel())[1].reshape(len(x), math.prod(x.shape[1:]))
-    if len(x) and codes.shape[1] > FEW_COLUMNS:
-        return unique_integers(KeyIndex(True).rows(codes.view(f"V{codes[0].nbytes}").ravel().astype(object), True))
-    numbers = np.zeros(len(x), INT64)
-    for column in codes.T:
-        numbers = unique_integers(numbers * (column.max(initial=0) + 1) + column)[1]
+    rows = x.reshape(len(x), math.prod(x.shape[1:]))
+    if rows.dtype.hasobject:
+        rows = KeyIndex(True).rows(rows, True).reshape(rows.shape)
+    elif rows.dtype.kind not in "biu":
+        rows = widen(rows) + 0  # which makes -0 the same as 0
+    numbers = KeyIndex(True).rows(bytes_of_rows(rows), True)
+    if rows.dtype.kind in "fc" and (is_missing := np.isnan(rows)).any():  # no NaN equals another
+        missing = np.flatnonzero(is_missing.any(1))
+        numbers[missing] = len(rows) + missing
     return unique_integers(numbers)
 
 
@@ -64,6 +59,12 @@ def stable_order(keys: Array) -> Array:
     return order
 
 
+def rounds(indices: Array) -> tuple[Array, Array]:
+    _, places, counts = unique_integers(indices)
+    turns = coordinates(counts)[:, 1]
+    return stable_order(places)[stable_order(turns)], np.append(0, np.bincount(turns).cumsum())
+
+
 def row_major_order(indices: Array) -> Array:
     """The stable order that sorts rows of integers."""
     if not indices.size:
@@ -77,6 +78,12 @@ def row_major_order(indices: Array) -> Array:
                 keys += column
             return stable_order(keys)
     return np.lexsort(indices.T[::-1])
+
+
+def kth_largest(x: Array, k: Array) -> Array:
+    """Along the last axis, which is kept. NaN is the largest of all."""
+    place = x.shape[-1] - int(k)
+    return np.partition(widen(x), place)[..., place : place + 1].astype(x.dtype) if k else x[..., :0]
 
 
 def searchsorted(rows: Array, values: Array, *, right: bool) -> Array:

@@ -118,6 +118,18 @@ cpdef Strings as_strings(x):
     return result
 
 
+def bytes_of_rows(matrix):
+    """A string for each row of a matrix of numbers."""
+    cdef cnp.ndarray given = np.ascontiguousarray(matrix)
+    if given.ndim != 2 or cnp.PyArray_ISOBJECT(given):
+        raise TypeError("only the rows of a matrix of numbers have bytes")
+    cdef Strings result = new_strings(1, given.shape, given)
+    cdef Py_ssize_t width = given.shape[1] * cnp.PyArray_ITEMSIZE(given), k
+    for k in range(result.size):
+        result.texts[k] = Text(<uint8_t*>given.data + k * width, width)
+    return result
+
+
 def rearranged(function, slice moved, *operands):
     """The result, or the list of them, of a function that only moves the elements of some operands."""
     if Strings not in map(type, operands):  # a kernel that may give packed strings has not

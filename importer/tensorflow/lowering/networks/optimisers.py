@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 from tfthaw.errors import ShapeError
 from tfthaw.graph import ops
 from tfthaw.graph.ir import Value
+from tfthaw.graph.matching import scalar
+from tfthaw.graph.ops.indexed import rounds
 from tfthaw.graph.ops.stateful import state
 from tfthaw.importer.tensorflow.lowering.stateful.variables import written
 from tfthaw.importer.tensorflow.op_registry import definition_of
@@ -177,7 +179,7 @@ def _ftrl(
     l2_shrinkage: Value | None = None,
 ) -> list[Value]:
     grown = accum + grad * grad
-    before, after = accum**-lr_power, grown**-lr_power
+    before, after = (_sqrt(each) if scalar(lr_power) == -0.5 else each**-lr_power for each in (accum, grown))
     if l2_shrinkage is not None:
         grad = grad + 2 * l2_shrinkage * var
     if multiply_linear_by_lr:
@@ -232,20 +234,18 @@ def _apply_to_rows(handles: Sequence[Value], grad: Value, indices: Value, step: 
     is_valid = (indices >= 0) & (ops.as_index(indices) < sizes[0])
     bad = ops.gather_nd(indices, ops.nonzero(~is_valid))
     ops.require(is_valid, "these indices are not rows of a variable with so many:", bad, ops.as_index(sizes[0]))
-    _, places, counts = ops.unique(indices)
-    _, by_row = ops.top_k(-places, ops.as_value(ops.dim(places, 0)), index_dtype=dtypes.INT64)
-    ends = ops.scan(counts, reduction="sum", axis=0)
+    indices = ops.as_index(indices)
+    order, splits = rounds(indices)
 
-    def apply_round(cursors: Value, ends: Value) -> list[Value]:
-        positions = ops.gather(by_row, cursors)
+    def apply_round(number: Value) -> list[Value]:
+        positions = order[splits[number] : splits[number + 1]]
         rows = ops.gather(indices, positions)
         stored = [ops.gather(state.read(handle), rows) for handle in handles]
         for handle, value in zip(handles, step(stored, ops.gather(grad, positions)), strict=True):
             state.scatter_into(handle, rows, value, combiner="replace")
-        unfinished = ops.nonzero(cursors + 1 < ends)
-        return [ops.gather_nd(each, unfinished) for each in (cursors + 1, ends)]
+        return [number + 1]
 
-    ops.loop(lambda cursors, ends: ops.as_index(ops.dim(cursors, 0)) > 0, apply_round, [ends - counts, ends])
+    ops.loop(lambda number: number + 1 < ops.dim(splits, 0), apply_round, [ops.as_index(0)])
 
 
 @lowers(*_RULES, ignore=["use_locking"])

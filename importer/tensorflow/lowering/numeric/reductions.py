@@ -87,7 +87,7 @@ def NthElement(x: Value, n: Value, *, reverse: bool) -> Value:
     n, length = ops.as_index(ops.with_rank(n, 0, "n")), ops.dim(x, -1)
     ops.require((n >= 0) & (n < length), "n must be an index into the last axis, but is", n)
     largest, _ = ops.top_k(x, n + 1 if reverse else length - n)
-    return largest[..., -1]
+    return largest[..., -1:][..., 0]  # the CPU needs no sort for such a slice
 
 
 @lowers()
@@ -95,11 +95,12 @@ def InTopKV2(predictions: Value, targets: Value, k: Value) -> Value:
     """Ties count in the target's favour. A target out of range, or a row that is not finite, gives false."""
     predictions, targets = ops.with_rank(predictions, 2, "predictions"), ops.with_rank(targets, 1, "targets")
     merge_shapes(predictions.dims[:1], targets.shape, "there must be one target for each row of predictions")
-    is_target = ops.apply("equal", ops.iota(ops.dim(predictions, 1), targets.dtype), targets[:, None])
-    score = ops.reduce(ops.where(is_target, predictions, 0), reduction="sum", axes=(1,), keep_dims=True)
-    better = ops.reduce(ops.cast(predictions > score, dtype=k.dtype), reduction="sum", axes=(1,))
-    is_finite = ops.reduce(ops.apply("is_finite", predictions), reduction="all", axes=(1,))
-    return (better < k) & is_finite & ops.reduce(is_target, reduction="any", axes=(1,))
+    rows, targets = ops.iota(ops.dim(predictions, 0)), ops.as_index(targets)
+    score = ops.gather_nd(predictions, ops.stack([rows, targets], axis=1), out_of_range="zero")
+    # The difference is NaN for what is not finite, and so then is the count.
+    marks = ops.cast(predictions > score[:, None], dtype=predictions.dtype) + (predictions - predictions)
+    better = ops.reduce(marks, reduction="sum", axes=(1,))
+    return (better < ops.cast(k, dtype=better.dtype)) & (targets >= 0) & (targets < ops.dim(predictions, 1))
 
 
 @lowers()
