@@ -10,7 +10,7 @@ from tfthaw.exporter.registry import converts
 from tfthaw.graph import ops
 from tfthaw.graph.ir import Value
 from tfthaw.kernels import dtypes
-from tfthaw.kernels.host.composite import sparse
+from tfthaw.kernels.host.composite import sets
 
 # From whether a member is in the first set, and whether it is in the second.
 _OPERATIONS: dict[str, Callable[[Value, Value], Value]] = {
@@ -28,7 +28,7 @@ def _sorted_together(first: Value, second: Value) -> tuple[Value, Value]:
     return members, places < ops.dim(first, -1)
 
 
-@converts(sparse.set_operation)
+@converts(sets.combine)
 def set_operation(*parts: Value, first_parts: int, operation: str, validate: bool) -> list[Value]:
     if len(parts) != 2 or not dtypes.is_integer(parts[0].dtype) or operation.lower() not in _OPERATIONS:
         raise UnsupportedError("only operations on dense sets of integers are converted")

@@ -1,18 +1,21 @@
 """Rearranging and merging sparse tensors. Each is three arrays: indices, values and shape."""
 
 from collections.abc import Sequence
-from itertools import chain
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from tfthaw.errors import BadIndexError, InputError, ShapeError
 from tfthaw.kernels import dtypes
-from tfthaw.kernels.cpu.indexed.positions import coordinates
-from tfthaw.kernels.cpu.indexed.searching import row_major_order, sorted_unique, stable_order, unique
+from tfthaw.kernels.cpu.indexed.positions import is_ordered
+from tfthaw.kernels.cpu.indexed.scatter import scatter
+from tfthaw.kernels.cpu.indexed.searching import row_major_order, stable_order
 from tfthaw.kernels.cpu.indexed.segments import segment_reduce
 from tfthaw.kernels.cpu.numeric.elementwise import BINARY, widen
 from tfthaw.kernels.dtypes import INT64, Array
+from tfthaw.kernels.host.composite.merging import merge_rows, subsequence
+from tfthaw.kernels.indexing import check_indices
 
 
 class Sparse(NamedTuple):
@@ -32,24 +35,54 @@ def tensors(parts: Sequence[Array]) -> list[Sparse]:
 
 
 def check_bounds(x: Sparse) -> None:
-    outside = ((x.indices < 0) | (x.indices >= x.shape)).any(axis=1)
-    if outside.any():
+    if len(x.indices) and (
+        x.indices.min(initial=0) < 0 or (np.array([each.max() for each in x.indices.T]) >= x.shape).any()
+    ):
+        outside = ((x.indices < 0) | (x.indices >= x.shape)).any(axis=1)
         raise BadIndexError(f"the index {x.indices[outside.argmax()].tolist()} is outside {x.shape.tolist()}")
+
+
+def run_starts(indices: Array) -> Array:
+    """Which rows differ from the one before."""
+    is_first = np.zeros(len(indices), bool)
+    is_first[:1] = True
+    for column in indices.T:
+        is_first[1:] |= column[1:] != column[:-1]
+    return is_first
 
 
 def distinct_rows(indices: Array) -> tuple[Array, Array]:
     """The distinct rows in order, and each row's place among them."""
     order = row_major_order(indices)
     ordered = indices.take(order, 0)
-    is_first = np.arange(len(order)) == 0
-    for column in ordered.T:
-        is_first[1:] |= column[1:] != column[:-1]
+    is_first = run_starts(ordered)
     places = np.empty(len(order), INT64)
     places[order] = is_first.cumsum() - 1
     return ordered.compress(is_first, 0), places
 
 
-def _sorted(indices: Array, values: Array) -> tuple[Array, Array]:
+def _union_places(a: Array, b: Array) -> tuple[Array, Array, int]:
+    """The place of each row of two matrices among the distinct rows of both, in order; and the number of those."""
+    if a.shape[1] != b.shape[1]:
+        raise ShapeError(f"sparse indices must have one rank, not {a.shape[1]} and {b.shape[1]}")
+    if is_ordered(a) and is_ordered(b):
+        return merge_rows(a, b)
+    distinct, places = distinct_rows(np.concatenate([a, b]))
+    return places[: len(a)], places[len(a) :], len(distinct)
+
+
+def union(a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """The distinct rows of two matrices in order, and the places among them of the rows of each."""
+    a_places, b_places, count = _union_places(a, b)
+    rows = np.empty((count, a.shape[1]), INT64)
+    for places, given in (a_places, a), (b_places, b):
+        scatter(rows, places, given, combiner="replace", out=rows)
+    return rows, a_places, b_places
+
+
+def in_order(indices: Array, values: Array) -> tuple[Array, Array]:
+    if is_ordered(indices):
+        return indices, values
     order = row_major_order(indices)
     return indices.take(order, 0), values[order]
 
@@ -61,7 +94,7 @@ def _axis(axis: int, x: Sparse) -> int:
 
 
 def reorder(*parts: Array) -> tuple[Array, Array]:
-    return _sorted(*tensors(parts)[0][:2])
+    return in_order(*tensors(parts)[0][:2])
 
 
 def concat(*parts: Array, axis: int) -> Sparse:
@@ -72,7 +105,7 @@ def concat(*parts: Array, axis: int) -> Sparse:
     offsets = np.cumsum([0, *(each.shape[axis] for each in pieces)])
     indices = np.concatenate([each.indices + along * offset for each, offset in zip(pieces, offsets, strict=False)])
     values = np.concatenate([each.values for each in pieces])
-    return Sparse(*_sorted(indices, values), np.where(along, offsets[-1], pieces[0].shape))
+    return Sparse(*in_order(indices, values), np.where(along, offsets[-1], pieces[0].shape))
 
 
 def window(start: Array, size: Array, *parts: Array) -> Sparse:
@@ -92,36 +125,55 @@ def window(start: Array, size: Array, *parts: Array) -> Sparse:
     return Sparse(indices, x.values.compress(inside), np.minimum(x.shape - start, size).clip(0))
 
 
+def window_places(inside: Array, indices: Array) -> tuple[Array]:
+    """Where the indices inside a window were among all."""
+    if (places := subsequence(inside, indices)) is None:
+        raise InputError("the indices of a slice must be among those of the whole, in the same order")
+    return (places,)
+
+
 def split(axis: Array, *parts: Array, count: int) -> list[Array]:
     """All indices, all values, then all shapes. The first parts take what does not divide evenly."""
     (x,) = tensors(parts)
-    along = np.arange(len(x.shape)) == _axis(int(axis), x)
-    length = x.shape[along].item()
+    split_axis = _axis(int(axis), x)
+    length, column = int(x.shape[split_axis]), x.indices[:, split_axis]
     if count > length:
         raise InputError(f"an axis of size {length} cannot be split into {count} parts")
-    sizes = length // count + (np.arange(count) < length % count)
-    starts = sizes.cumsum() - sizes
-    pieces = [window(along * at, np.where(along, size, x.shape), *x) for at, size in zip(starts, sizes, strict=True)]
-    return list(chain(*zip(*pieces, strict=True)))
+    check_indices(column, length)
+    size, longer = divmod(length, count)
+    sizes = size + (np.arange(count) < longer)
+    owners = np.maximum(column // (size + 1), (column - longer) // size) if longer else column // size
+    order = owners.astype(np.min_scalar_type(count)).argsort(kind="stable")  # by radix, for so narrow a dtype
+    indices, values = x.indices.take(order, 0), x.values.take(order)
+    rows = [slice(*bounds) for bounds in pairwise(owners.take(order).searchsorted(np.arange(count + 1)).tolist())]
+    for each, start in zip(rows, (sizes.cumsum() - sizes).tolist(), strict=True):
+        indices[each, split_axis] -= start
+    shapes = np.tile(x.shape, (count, 1))
+    shapes[:, split_axis] = sizes
+    return [*(indices[each] for each in rows), *(values[each] for each in rows), *shapes]
 
 
-def _aligned(parts: Sequence[Array]) -> tuple[Array, Array, Array, Array]:
-    """The union of two tensors' indices, the values of each there, and where both have one."""
+def _aligned(parts: Sequence[Array]) -> tuple[Array, Array, Array, list[Array]]:
+    """The union of two tensors' indices, the values of each there, and the places in it of all those values."""
     a, b = tensors(parts)
     if not np.array_equal(a.shape, b.shape):
         raise ShapeError(f"the operands must have one shape: {a.shape.tolist()} and {b.shape.tolist()}")
-    indices, places = distinct_rows(np.concatenate([a.indices, b.indices]))
+    indices, *places = union(a.indices, b.indices)
     values = np.zeros((2, len(indices)), a.values.dtype)
-    np.add.at(values[0], places[: len(a.values)], a.values)
-    np.add.at(values[1], places[len(a.values) :], b.values)
-    return indices, values[0], values[1], np.bincount(places, minlength=len(indices)) > 1
+    for spread, at, each in zip(values, places, (a, b), strict=True):
+        scatter(spread, at, each.values, combiner="add", out=spread)
+    return indices, values[0], values[1], places
 
 
 def add(threshold: Array, *parts: Array) -> Sparse:
     """A sum of two stored values is left out if its magnitude is below the threshold."""
-    indices, a, b, in_both = _aligned(parts)
-    kept = ~in_both | (np.abs(a + b) >= threshold)
-    return Sparse(indices[kept], (a + b)[kept], parts[2])
+    indices, a, b, places = _aligned(parts)
+    sums = a + b
+    kept = np.abs(sums) >= threshold
+    if kept.all():
+        return Sparse(indices, sums, parts[2])
+    kept |= np.bincount(np.concatenate(places), minlength=len(sums)) == 1
+    return Sparse(indices.compress(kept, 0), sums.compress(kept), parts[2])
 
 
 def combine(*parts: Array, combiner: str) -> tuple[Array, Array]:
@@ -131,10 +183,14 @@ def combine(*parts: Array, combiner: str) -> tuple[Array, Array]:
 
 def values_at(indices: Array, values: Array, wanted: Array) -> tuple[Array]:
     """The values at the wanted indices, and zero where there is none."""
-    distinct, places = distinct_rows(np.concatenate([indices, wanted]))
-    table = dtypes.zeros((len(distinct),), values.dtype)
-    table[places[: len(indices)]] = values
-    return (table[places[len(indices) :]],)
+    if len(values) != len(indices):
+        raise ShapeError(f"there must be a value for each of {len(indices)} sparse indices, not {len(values)}")
+    if (places := subsequence(wanted, indices)) is not None:
+        return (values.take(places),)
+    given, asked, count = _union_places(indices, wanted)
+    table = dtypes.zeros((count,), values.dtype)
+    table[given] = values
+    return (table.take(asked),)
 
 
 def _reduce_groups(values: Array, groups: Array, reduction: str) -> Array:
@@ -155,8 +211,8 @@ def softmax(*parts: Array) -> tuple[Array]:
     (x,) = tensors(parts)
     if len(x.shape) < 2:
         raise ShapeError(f"a sparse softmax needs rank 2 or more, not the shape {x.shape.tolist()}")
-    indices, values = _sorted(x.indices, widen(x.values))
-    groups = distinct_rows(indices[:, :-1])[1]
+    indices, values = in_order(x.indices, widen(x.values))
+    groups = run_starts(indices[:, :-1]).cumsum() - 1
     powers = np.exp(values - segment_reduce(values, groups, reduction="max")[groups])
     return (powers / segment_reduce(powers, groups, reduction="sum")[groups],)
 
@@ -174,49 +230,3 @@ def count(rows: Array, values: Array, weights: Array, outer: Array, *, least: in
     if not binary:
         np.add.at(totals, places, weights[kept] if weights.size else 1)
     return Sparse(indices, totals, np.append(outer, width))
-
-
-def _as_sets(parts: Sequence[Array], validate: bool) -> Sparse:
-    """A dense tensor or the parts of a sparse one, whose last axis holds sets."""
-    if len(parts) == 1:
-        (dense,) = parts
-        x = Sparse(np.argwhere(np.ones(dense.shape, bool)), dense.ravel(), np.array(dense.shape, INT64))
-    else:
-        (x,) = tensors(parts)
-        check_bounds(x)
-        if validate and not np.array_equal(distinct_rows(x.indices)[0], x.indices):
-            raise InputError("sparse indices must be in order, and must not repeat")
-    if len(x.shape) < 2:
-        raise ShapeError(f"sets need rank 2 or more, not the shape {x.shape.tolist()}")
-    return x
-
-
-_SET_OPERATIONS: dict[str, Any] = {
-    "a-b": lambda a, b: a & ~b,
-    "b-a": lambda a, b: b & ~a,
-    "intersection": np.logical_and,
-    "union": np.logical_or,
-}
-
-
-def set_operation(*parts: Array, first_parts: int, operation: str, validate: bool) -> Sparse:
-    """Each resulting set is sorted. The first operand is the first `first_parts` arrays."""
-    a, b = _as_sets(parts[:first_parts], validate), _as_sets(parts[first_parts:], validate)
-    if not np.array_equal(a.shape[:-1], b.shape[:-1]):
-        raise ShapeError(f"the shapes may differ only in the last axis: {a.shape.tolist()} and {b.shape.tolist()}")
-    if operation.lower() not in _SET_OPERATIONS:
-        raise InputError(f"the set operation must be one of {', '.join(_SET_OPERATIONS)}, not {operation!r}")
-    alphabet, codes = sorted_unique(np.concatenate([a.values, b.values]))
-    members, places = distinct_rows(np.column_stack([np.concatenate([a.indices, b.indices])[:, :-1], codes]))
-    present = [np.bincount(each, minlength=len(members)) > 0 for each in np.split(places, [len(a.values)])]
-    members = members[_SET_OPERATIONS[operation.lower()](*present)]
-    sizes = np.bincount(distinct_rows(members[:, :-1])[1])
-    indices = np.column_stack([members[:, :-1], coordinates(sizes)[:, 1]])
-    return Sparse(indices, alphabet[members[:, -1]], np.append(a.shape[:-1], sizes.max(initial=0)))
-
-
-def set_members(*parts: Array, validate: bool) -> tuple[Array]:
-    """For each distinct member of each set, the index of that set."""
-    x = _as_sets(parts, validate)
-    codes = unique(x.values)[1]
-    return (distinct_rows(np.column_stack([x.indices[:, :-1], codes]))[0][:, :-1],)

@@ -13,7 +13,7 @@ from tfthaw.importer.tensorflow.lowering.composite.sparse import sparse_parts
 from tfthaw.importer.tensorflow.lowering.hosted import sparse_types, typed, vector_type
 from tfthaw.importer.tensorflow.registry import NodeContext, lowers
 from tfthaw.kernels.dtypes import FLOAT32, INT32, INT64, STRING, DType
-from tfthaw.kernels.host.composite import crosses, sparse
+from tfthaw.kernels.host.composite import crosses, sets, sparse
 from tfthaw.kernels.host.composite.edit_distance import edit_distance
 
 Results = Sequence[Value]
@@ -104,7 +104,10 @@ def SparseAddGrad(gradient: Value, a: Value, b: Value, indices: Value) -> Result
 
 @lowers()
 def SparseSliceGrad(gradient: Value, whole: Value, start: Value, indices: Value) -> Value:
-    return _values_at(indices + start, gradient, whole)
+    whole, indices = ops.with_rank(whole, 2, "the indices"), ops.with_rank(indices, 2, "the slice's indices")
+    (places,) = typed(sparse.window_places, [vector_type(INT64)], indices + start, whole)
+    target = ops.zeros([ops.dim(whole, 0)], gradient.dtype)
+    return ops.scatter(target, places, ops.with_rank(gradient, 1, "the gradient"), combiner="replace")
 
 
 @lowers("SparseReduceSumSparse", "SparseReduceMaxSparse")
@@ -126,14 +129,15 @@ def set_operations(*parts: Value, set_operation: str, validate_indices: bool, T:
     first_parts = 1 if node.op.startswith("Dense") else 3
     results = sparse_types(T, len(parts[0].shape or ()) or None) if first_parts == 1 else _types_like(*parts[:3])
     options = {"first_parts": first_parts, "operation": set_operation, "validate": validate_indices}
-    return typed(sparse.set_operation, results, *parts, **options)
+    return typed(sets.combine, results, *parts, **options)
 
 
 @lowers()
 def SetSize(*x: Value, validate_indices: bool) -> Value:
     shape = sparse_parts(*x)[2][:-1]
-    (sets,) = typed(sparse.set_members, [TensorType(INT64, (None, *shape.static_shape))], *x, validate=validate_indices)
-    return ops.scatter(ops.zeros(shape, INT32), sets, ops.constant(1, INT32), vectors=True)
+    results = [TensorType(INT64, (None, *shape.static_shape)), vector_type(INT32)]
+    indices, sizes = typed(sets.sizes, results, *x, validate=validate_indices)
+    return ops.scatter(ops.zeros(shape, INT32), indices, sizes, vectors=True)
 
 
 def _columns(indices: list[Value], values: list[Value], shapes: list[Value], dense: list[Value]) -> tuple[Results, str]:

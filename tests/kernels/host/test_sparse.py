@@ -1,0 +1,62 @@
+"""Sets and sparse tensors against Python's sets and dense arrays, on random input."""
+
+import operator
+
+import numpy as np
+import pytest
+
+from tfthaw.errors import BadIndexError
+from tfthaw.kernels.host.composite import sets, sparse
+
+OPERATIONS = {"a-b": operator.sub, "b-a": lambda a, b: b - a, "intersection": operator.and_, "union": operator.or_}
+
+
+def random_sparse(rng, shape, shuffled=False):
+    indices = np.argwhere(rng.random(shape) < rng.choice([0, 0.1, 0.6]))
+    return rng.permutation(indices) if shuffled else indices, rng.integers(1, 50, len(indices)), np.array(shape)
+
+
+def dense(indices, values, shape):
+    result = np.zeros(shape, values.dtype)
+    result[tuple(indices.T)] = values
+    return result
+
+
+def rows_of(indices, values, shape):
+    return [values[indices[:, 0] == row].tolist() for row in range(shape[0])]
+
+
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("as_text", [False, True])
+def test_set_operations(seed, as_text):
+    rng = np.random.default_rng(seed)
+    a, b = (list(random_sparse(rng, (7, width), seed % 2)) for width in (4, 90))
+    for x in (a, b) if as_text else ():
+        x[1] = x[1].astype("S").astype(object)
+    for name, operation in OPERATIONS.items():
+        expected = [sorted(operation(set(x), set(y))) for x, y in zip(rows_of(*a), rows_of(*b), strict=True)]
+        result = sets.combine(*a, *b, first_parts=3, operation=name, validate=False)
+        assert rows_of(*result) == expected
+        assert result.indices[:, 1].tolist() == [k for row in expected for k in range(len(row))]
+    assert sets.sizes(*b, validate=False)[1].tolist() == [len(set(row)) for row in rows_of(*b) if row]
+
+
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("shape", [(30,), (6, 7), (3, 4, 5)])
+def test_merging_and_splitting(seed, shape):
+    rng = np.random.default_rng(seed)
+    a, b = random_sparse(rng, shape, seed % 2), random_sparse(rng, shape)
+    total = sparse.add(np.array(0), *a, *b)
+    np.testing.assert_array_equal(total.indices, np.argwhere(dense(*a) + dense(*b)))
+    np.testing.assert_array_equal(dense(*total), dense(*a) + dense(*b))
+    for x in (total, b):
+        np.testing.assert_array_equal(sparse.values_at(*x[:2], a[0])[0], dense(*x)[tuple(a[0].T)])
+    count = 1 + seed % 5
+    parts = sparse.split(np.array(-1), *a, count=count)
+    for k, expected in enumerate(np.array_split(dense(*a), count, -1)):
+        np.testing.assert_array_equal(dense(*parts[k::count]), expected)
+
+
+def test_an_index_beyond_the_split_axis_is_an_error():
+    with pytest.raises(BadIndexError):
+        sparse.split(np.array(0), np.array([[4]]), np.ones(1), np.array([4]), count=2)
