@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tfthaw.errors import GraphError, UnsupportedError
 from tfthaw.graph import ops
 from tfthaw.graph.ir import Value
@@ -35,29 +37,32 @@ def UniformCandidateSampler(
         raise GraphError(f"range_max and num_sampled must be positive, not {range_max} and {num_sampled}")
     classes = _true_classes(classes, num_true)
     if node.op.startswith("Fixed"):
-        if num_reserved_ids + len(unigrams) != range_max:
+        if num_reserved_ids < 0 or num_reserved_ids + len(unigrams) != range_max:
             raise UnsupportedError(f"the unigrams and reserved ids must number range_max, which is {range_max}")
-        weights = ops.concat(
-            ops.zeros([num_reserved_ids], FLOAT32), ops.constant(unigrams, FLOAT32) ** distortion, axis=0
-        )
-        weights = ops.cast(weights, dtype=dtypes.FLOAT64)
-    elif node.op.startswith("Log"):
-        weights = ops.apply("log1p", 1 / ops.cast(ops.iota(range_max) + 1, dtype=dtypes.FLOAT64))
+        with np.errstate(all="ignore"):
+            weights = np.append(np.zeros(num_reserved_ids), np.array(unigrams, FLOAT32) ** distortion)
+        if not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
+            raise GraphError("the unigrams must be finite, none negative and not all zero")
+        distribution: candidates.Distribution = candidates.Weighted(weights)
     else:
-        weights = ops.fill([range_max], ops.constant(1, dtypes.FLOAT64))
-    totals = ops.scan(weights, reduction="sum", axis=0)
+        distribution = (candidates.LogUniform if node.op.startswith("Log") else candidates.Uniform)(range_max)
     seed = own_source(node)([2], distribution="bits", dtype=dtypes.from_name("uint64"))
     results = [
         TensorType(INT64, (num_sampled,)),
         TensorType(FLOAT32, classes.shape),
         TensorType(FLOAT32, (num_sampled,)),
     ]
-    return typed(candidates.sample, results, classes, totals, seed, count=num_sampled, unique=unique)
+    return typed(candidates.sample, results, classes, seed, distribution=distribution, count=num_sampled, unique=unique)
 
 
 @lowers(ignore=SEEDS)
 def ComputeAccidentalHits(classes: Value, sampled: Value, *, num_true: int) -> Sequence[Value]:
     classes, sampled = _true_classes(classes, num_true), ops.with_rank(sampled, 1, "the candidates")
-    hits = ops.nonzero(ops.apply("equal", classes[..., None], sampled))
-    penalties = ops.fill(ops.shape(hits[:, 0]), ops.constant(dtypes.finite_range(FLOAT32)[0], FLOAT32))
-    return ops.cast(hits[:, 0], dtype=INT32), hits[:, 2], penalties
+    count = ops.dim(sampled, 0)
+    distinct, places, _ = ops.unique(ops.concat(sampled, ops.reshape(classes, [-1]), axis=0))
+    # Of a candidate that repeats, only the last is hit.
+    lasts = ops.scatter(ops.fill(ops.shape(distinct), -1, INT64), places[:count], ops.iota(count), combiner="replace")
+    found = ops.gather(lasts, places[count:])
+    hits = ops.nonzero(found >= 0)[:, 0]
+    penalties = ops.fill(ops.shape(hits), ops.constant(dtypes.finite_range(FLOAT32)[0], FLOAT32))
+    return ops.cast(hits // num_true, dtype=INT32), ops.gather(found, hits), penalties
