@@ -1,8 +1,8 @@
 """Numbers to text and back."""
 
 cimport numpy as cnp
-from libc.math cimport INFINITY, NAN, copysign, fabs, isfinite, rint, signbit
-from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
+from libc.math cimport INFINITY, NAN, copysign, fabs, isfinite, ldexp, rint, signbit
+from libc.stdint cimport int8_t, int32_t, int64_t, uint8_t, uint64_t
 from libc.stdio cimport snprintf
 from libc.stdlib cimport free, malloc, strtod
 from libc.string cimport memcpy
@@ -36,6 +36,7 @@ cdef enum:
     ZERO = 48
 
 cdef double[23] TENS = [float(10**k) for k in range(23)]  # all that a double holds exactly
+cdef int8_t[256] HEXADECIMALS = [b"0123456789abcdef".find(bytes([k]).lower()) for k in range(256)]
 cdef dict DECIMALS = {b"%f": 6, **{b"%%.%df" % k: k for k in range(10)}}
 
 
@@ -130,7 +131,7 @@ cdef inline bint parse_integer(Text text, int bits, bint is_signed, int64_t* num
     return magnitude <= largest + negative
 
 
-cdef int parse_long(Text digits, int64_t power, double* number) except -1 nogil:
+cdef int parse_long(Text digits, char marker, int64_t power, double* number) except -1 nogil:
     """The C library gets no point, which it would take from the locale."""
     cdef char* copy = <char*>malloc(digits.size + 24)
     cdef Py_ssize_t size = 0, k
@@ -139,36 +140,77 @@ cdef int parse_long(Text digits, int64_t power, double* number) except -1 nogil:
     for k in range(digits.size):
         copy[size] = digits.data[k]
         size += digits.data[k] != POINT
-    snprintf(copy + size, 24, "e%d", <int>max(min(power, 2**30), -(2**30)))
+    snprintf(copy + size, 24, "%c%d", marker, <int>max(min(power, 2**30), -(2**30)))
     number[0] = strtod(copy, NULL)
     free(copy)
     return 0
 
 
+cdef inline bint parse_exponent(Text text, char marker, int64_t* power) noexcept nogil:
+    """No text at all stands for zero."""
+    cdef uint64_t exponent = 0
+    cdef bint is_vast = False, shrinks = False
+    if text.size:
+        if text.data[0] | 32 != marker:
+            return False
+        text.data, text.size = text.data + 1, text.size - 1
+        shrinks = take_sign(&text)
+        if not take_digits(&text, &exponent, &is_vast) or text.size:
+            return False
+    if is_vast or exponent >> 60:
+        exponent = 1ULL << 60
+    power[0] = -<int64_t>exponent if shrinks else <int64_t>exponent
+    return True
+
+
 cdef inline bint parse_decimal(Text text, double* number) except -1 nogil:
     """False for anything but digits, with or without a sign, a point and an exponent."""
     cdef Text rest = text
-    cdef bint negative = take_sign(&rest), overflows = False, shrinks = False, is_vast = False
-    cdef uint64_t digits = 0, exponent = 0
+    cdef bint negative = take_sign(&rest), overflows = False
+    cdef uint64_t digits = 0
+    cdef int64_t power = 0
     cdef Py_ssize_t count = take_digits(&rest, &digits, &overflows), decimals = 0
     if rest.size and rest.data[0] == POINT:
         rest.data, rest.size = rest.data + 1, rest.size - 1
         decimals = take_digits(&rest, &digits, &overflows)
-    cdef Text mantissa = Text(text.data, text.size - rest.size)
-    if rest.size and rest.data[0] | 32 == ord("e"):
-        rest.data, rest.size = rest.data + 1, rest.size - 1
-        shrinks = take_sign(&rest)
-        if not take_digits(&rest, &exponent, &is_vast):
-            return False
-    if rest.size or not count + decimals:
+    if not count + decimals or not parse_exponent(rest, ord("e"), &power):
         return False
-    if is_vast or exponent >> 60:
-        exponent = 1ULL << 60
-    cdef int64_t power = (-<int64_t>exponent if shrinks else <int64_t>exponent) - decimals
+    power -= decimals
     if overflows or digits >> 53 or not -22 <= power <= 22:
-        parse_long(mantissa, power, number)
+        parse_long(Text(text.data, text.size - rest.size), ord("e"), power, number)
     else:  # both operands are exact, so the result is rounded once
         number[0] = (digits / TENS[-power] if power < 0 else digits * TENS[power]) * (-1 if negative else 1)
+    return True
+
+
+cdef inline Py_ssize_t take_hexadecimals(Text* text, uint64_t* number) noexcept nogil:
+    cdef Py_ssize_t count = 0
+    while count < text.size and HEXADECIMALS[text.data[count]] >= 0:
+        number[0] = number[0] << 4 | HEXADECIMALS[text.data[count]]
+        count += 1
+    text.data, text.size = text.data + count, text.size - count
+    return count
+
+
+cdef bint parse_hexadecimal(Text text, double* number) except -1 nogil:
+    cdef Text rest = text
+    cdef bint negative = take_sign(&rest)
+    if rest.size < 2 or rest.data[0] != ZERO or rest.data[1] | 32 != ord("x"):
+        return False
+    rest.data, rest.size = rest.data + 2, rest.size - 2
+    cdef uint64_t digits = 0
+    cdef int64_t power = 0
+    cdef Py_ssize_t count = take_hexadecimals(&rest, &digits), decimals = 0
+    if rest.size and rest.data[0] == POINT:
+        rest.data, rest.size = rest.data + 1, rest.size - 1
+        decimals = take_hexadecimals(&rest, &digits)
+    if not count + decimals or not parse_exponent(rest, ord("p"), &power):
+        return False
+    power -= 4 * decimals
+    if count + decimals > 16 or not -900 <= power <= 900:
+        parse_long(Text(text.data, text.size - rest.size), ord("p"), power, number)
+    else:  # the scaling is exact, so the result is rounded once
+        number[0] = (ldexp(<double>digits, power) if power else <double>digits) * (-1 if negative else 1)
     return True
 
 
@@ -186,22 +228,12 @@ cdef inline bint parse_not_finite(Text text, double* number) noexcept nogil:
 
 
 cdef object NAN_WITH_PAYLOAD = re.compile(rb"(?i)([+-]?nan)\(\w*\)")
-cdef object HEXADECIMAL = re.compile(rb"(?i)[+-]?0x([\da-f]+(\.[\da-f]*)?|\.[\da-f]+)(p[+-]?\d+)?")
 
 
-cdef bint parse_unusual(Text text, double* number) except -1 with gil:
-    """A hexadecimal number, or a NaN that names its bits."""
-    word = to_bytes(text.data, text.size)
-    if match := NAN_WITH_PAYLOAD.fullmatch(word):
+cdef bint parse_named_nan(Text text, double* number) except -1 with gil:
+    if match := NAN_WITH_PAYLOAD.fullmatch(to_bytes(text.data, text.size)):
         number[0] = float(match[1])
-    elif not HEXADECIMAL.fullmatch(word):
-        return False
-    else:
-        try:
-            number[0] = float.fromhex(word.decode())
-        except OverflowError:
-            number[0] = -math.inf if word.startswith(b"-") else math.inf
-    return True
+    return match is not None
 
 
 cdef float break_tie(double number, Text text) except? -1 with gil:
@@ -233,7 +265,7 @@ cdef int parse_into(cnp.ndarray numbers, Py_ssize_t position, Text text) except 
         return 0
     if parse_decimal(inner, &real):
         real = real if is_wide else rounded_once(real, inner)
-    elif not (parse_not_finite(inner, &real) or parse_unusual(inner, &real)):
+    elif not (parse_hexadecimal(inner, &real) or parse_not_finite(inner, &real) or parse_named_nan(inner, &real)):
         return refuse(text, numbers)
     if is_wide:
         (<double*>numbers.data)[position] = real

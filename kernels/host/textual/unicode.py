@@ -10,6 +10,8 @@ from tfthaw.kernels.host.textual import utf8
 from tfthaw.kernels.host.textual.packed import Tensor, takes_packed
 from tfthaw.kernels.host.textual.rows import elements, lengths_of, split_rows, splits_of
 
+_UNITS = {"utf-8": 1, "utf-16-be": 2, "utf-32-be": 4}  # of the encodings that are compiled
+
 # No decoder gives a lone surrogate, so one stands for each malformed sequence, and tells its length.
 _SURROGATES = range(0xD800, 0xE000)
 _MARK_FAULTS = "tfthaw.mark"
@@ -48,8 +50,8 @@ def decode(
     x: Tensor, *, encoding: str, errors: str, replacement: int, replace_controls: bool, offsets: bool = False
 ) -> tuple[Array, ...]:
     """Row splits, code points and, with `offsets`, the byte at which each starts."""
-    if encoding == "utf-8":
-        return utf8.decode(x, errors, replacement, replace_controls, offsets)
+    if encoding in _UNITS:
+        return utf8.decode(x, errors, replacement, replace_controls, offsets, _UNITS[encoding])
     texts = [text.decode(encoding, _MARK_FAULTS) for text in elements(x)]
     lengths = lengths_of(texts)
     splits = splits_of(lengths)
@@ -63,7 +65,7 @@ def decode(
 
 
 def _encoded(points: Array, splits: Array, encoding: str) -> Tensor:
-    if encoding == "utf-8" and (well_formed := utf8.encode(points, splits)) is not None:
+    if encoding in _UNITS and (well_formed := utf8.encode(points, splits, _UNITS[encoding])) is not None:
         return well_formed
     rows = split_rows(points.astype(INT32).tobytes().decode("utf-32-le", "replace"), splits)
     return np.fromiter((row.encode(encoding) for row in rows), STRING)
@@ -71,7 +73,7 @@ def _encoded(points: Array, splits: Array, encoding: str) -> Tensor:
 
 @takes_packed
 def encode(points: Array, splits: Array, *, encoding: str, errors: str, replacement: int) -> tuple[Tensor]:
-    if encoding == "utf-8" and (well_formed := utf8.encode(points, splits)) is not None:
+    if encoding in _UNITS and (well_formed := utf8.encode(points, splits, _UNITS[encoding])) is not None:
         return (well_formed,)
     split_rows(range(len(points)), splits)
     bad = (points < 0) | (points > 0x10FFFF) | _is_surrogate(points)

@@ -66,6 +66,27 @@ def test_malformed_utf8_is_repaired_as_python_does():
             assert points.tolist() == list(map(ord, text.decode(errors=errors))), text
 
 
+@pytest.mark.parametrize(("encoding", "unit"), [("utf-16-be", 2), ("utf-32-be", 4)])
+def test_wide_encodings(encoding, unit):
+    splits, points = utf8.decode(tensor(WORDS), "strict", 0, False, False)
+    assert listed(utf8.encode(points, splits, unit)) == [each.decode().encode(encoding) for each in WORDS]
+    rng = random.Random(0)
+    for _ in range(3000):
+        text = bytes(rng.choices(b"\0\0\0\x10\x11\xd7\xd8\xdb\xdc\xdf\xff", k=rng.randint(1, 9)))
+        points = utf8.decode(tensor(text), "replace", 0xFFFD, False, False, unit)[1]
+        assert points.tolist() == list(map(ord, text.decode(encoding, "replace"))), text
+
+
+def test_hexadecimal_numbers():
+    rng = random.Random(0)
+    digits = ["".join(rng.choices("0018fAc", k=rng.randint(1, 12))) for _ in range(2000)]
+    words = [
+        f"{rng.choice('+- ')}0x{a}.{b[1:]}p{rng.randint(-1150, 950)}" for a, b in zip(digits, digits[::-1], strict=True)
+    ]
+    (read,) = numbers.from_text(tensor([each.encode() for each in words]), dtype=FLOAT64)
+    assert read.tolist() == list(map(float.fromhex, words))
+
+
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64])
 def test_floats_to_text_and_back(dtype):
     rng = np.random.default_rng(0)
