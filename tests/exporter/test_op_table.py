@@ -23,8 +23,8 @@ REFUSALS = Path(__file__).with_name("refusals.json")
 # Resize has an order of operations of its own, so it matches within the usual tolerance rather than bit for bit.
 # Cast reads a float32 by way of float64, which can change its last bit.
 ROUNDED_OTHERWISE = re.compile("ResizeBilinear|StringToNumber-15")
-# The file stops the run for these: to write a huge float, and to read one beyond float64.
-STOPPED = {"AsString-17", "AsString-20", "StringToNumber-2"}
+# The file stops the run for these: to write a huge float, and to read one beyond float64 or in rare hexadecimal forms.
+STOPPED = {"AsString-17", "AsString-20", "StringToNumber-2", "StringToNumber-21"}
 SAMPLE_SHARE = 40
 # Each is tried on its own sample of the cases: the opset, and how much of the shapes of the inputs the export is told.
 SETTINGS = [

@@ -305,3 +305,8 @@ CASES += [
     op("UnravelIndex", [0], [2, 0]).failing(),
 ]
 CASES.append(op("StridedSliceGrad", [1, 0, 2], [-1], [0], const([1]), np.zeros((0, 2), "float32"), shrink_axis_mask=1))
+
+CASES += [
+    op("UniqueV2", [[0.0, 1], [np.nan, 1], [-0.0, 1], [np.nan, 1], [1, 0]], const([0])),
+    op("UniqueWithCountsV2", [[b"a", b"bc"], [b"ab", b"c"], [b"a", b"bc"]], const([0])),
+]

@@ -28,4 +28,7 @@ def cases_of(name, attrs):
 
 
 CASES = [case for item in SAMPLERS.items() for case in cases_of(*item)]
-CASES += [op("ComputeAccidentalHits", classes, np.int64(sampled), num_true=2) for sampled in ([4, 7, 0, 3], [9])]
+CASES += [
+    op("ComputeAccidentalHits", classes, np.int64(sampled), num_true=2)
+    for sampled in ([4, 7, 0, 3], [9], [4, 3, 4, 3, 3])
+]

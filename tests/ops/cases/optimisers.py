@@ -131,3 +131,7 @@ CASES += [
     destroyed(1, ignore_lookup_error=False),
     destroyed(2, ignore_lookup_error=False).failing(),
 ]
+
+# A few rows get most of the gradients, as in an embedding.
+skewed = np.random.default_rng(0).zipf(1.3, 60) % 12
+CASES += [optimiser(f"ResourceSparseApply{name}", (12, 3), skewed) for name in ("Adagrad", "Ftrl", "RMSProp")]

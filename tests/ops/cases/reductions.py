@@ -123,3 +123,11 @@ for name in ("LowerBound", "UpperBound"):
         op(name, data(2, 0), data(2, 3)),
         op(name, data(2, 1), data(3, 1)).failing(),
     ]
+
+CASES += [
+    *(op("NthElement", data(2, 3, 50, dtype=dtype), const(20)) for dtype in ("float32", "float16", "int8")),
+    *(op("NthElement", data(2, 40), n, reverse=reverse) for n in (0, 39) for reverse in (False, True)),
+    op("NthElement", data(0, 40), 3),
+    op("InTopKV2", [[1.0, INF], [INF, 1], [NAN, 1], [3e38, -3e38]], [0, 0, 0, 1], 2),
+    op("InTopKV2", data(2, 0), [0, 1], 1),
+]

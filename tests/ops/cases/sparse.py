@@ -245,3 +245,20 @@ CASES += [
     op("DenseCountSparseOutput", np.zeros((2, 0), "int64"), NO_WEIGHTS, binary_output=False),
     op("DenseCountSparseOutput", [1, -1], NO_WEIGHTS, binary_output=False).failing(),
 ]
+
+# Sets large enough for each way of sorting them, and operands that cannot simply be merged.
+long_sets = data.indices(90, 2, 70) - 40, data.indices(90, 2, 50)
+twice = longs([[1, 1], [0, 0], [1, 1], [1, 0]])
+CASES += [
+    *(op("DenseToDenseSetOperation", *long_sets, set_operation=name) for name in ("union", "b-a")),
+    op("DenseToDenseSetOperation", [[b"ab", b"", b"\xff", b"a"]], [[b"a\0", b"ab", b"B"]], set_operation="union"),
+    op("DenseToDenseSetOperation", array([[200, 3]], "uint8"), array([[3, 90]], "uint8"), set_operation="union"),
+    op("DenseToDenseSetOperation", data.indices(5, 2, 0), data.indices(5, 2, 3), set_operation="union"),
+    op("SparseToSparseSetOperation", *(sparse(5, 3, 2, dtype="int64", density=0.2) * 2), set_operation="union"),
+    op("SetSize", *sparse(3, 4, dtype="int64", density=0)),
+    op("SparseSplit", longs(1), *sparse(3, 11, 2, shuffled=True), num_split=4),
+    op("SparseSplit", longs(0), *EMPTY, num_split=3),
+    op("SparseSliceGrad", data(3), twice, longs([1, 0]), longs([[0, 1], [0, 1], [0, 0]])),
+    op("SparseSliceGrad", data(1), twice, longs([1, 0]), longs([[5, 5]])).failing(),
+    op("SparseFillEmptyRows", *sparse(3, 2, density=1), 9.0),
+]

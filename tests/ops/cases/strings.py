@@ -200,3 +200,13 @@ CASES += [
     op("DecodeCSV", [b'1,"a'], ([1],), select_cols=[0]),
 ]
 CASES.append(op("UnsortedSegmentJoin", [b"", b"", b"a", b"", b"", b"b", b""], [0, 1, 0, 0, 1, 0, 0], 3, separator="/"))
+
+HEXADECIMALS = [b"0xff", b"-0X.8P+1", b"0xA.", b"0x1.fffffffffffff8p0", b"0x123456789abcdef01", b"0x1p-1074", b"-0x0"]
+LONE_SURROGATES = [b"\0a\xd8\x3d\0b", b"\xde\0\0a", b"\0a\0", b"\xd8\x3d", b"\xd8\x3d\xde", b"\xdb\xff\xdf\xfd"]
+CASES += [
+    op("StringToNumber", HEXADECIMALS, out_type="float64").exactly(),
+    *(op("StringToNumber", [text]).failing() for text in (b"0x", b"0x.", b"0xg", b"0x1p", b"0x1p1.5")),
+    op("UnicodeDecodeWithOffsets", LONE_SURROGATES, input_encoding="UTF-16-BE"),
+    op("UnicodeDecodeWithOffsets", [b"\0\1\xf6\0\0\x11\0\0", b"\0\0\xd8\0\0\0"], input_encoding="UTF-32-BE"),
+    op("UnicodeEncode", [97, 0x1F600, 0xD800, 0x10000, 0xFFFD], [0, 2, 5], output_encoding="UTF-16-BE"),
+]
