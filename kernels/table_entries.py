@@ -1,5 +1,6 @@
 """The storage of a lookup table."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -95,7 +96,8 @@ class Entries:
         return new
 
     def remove(self, keys: Array) -> None:
-        rows = np.unique(self._rows(keys))
+        rows = self._rows(keys)
+        rows = rows[unique_integers(rows)[0]]
         rows = rows[rows >= 0]
         self._remove_rows(rows[self.is_present[rows]])
         if self._index.count > 2 * self.size + 64:
@@ -125,9 +127,7 @@ def are_marks(keys: Array, marks: tuple[Any, ...], layout: Layout) -> Array:
         parts, keys = words.rows(parts, True), words.rows(keys)
     rows, found = keys.reshape(-1, width), np.zeros(keys.size // width, bool)
     for mark in parts.reshape(-1, width):
-        if (is_alike := rows[:, 0] == mark[0]).any():
-            alike = np.flatnonzero(is_alike)
-            found[alike[(rows[alike] == mark).all(1)]] = True
+        found |= functools.reduce(np.logical_and, map(np.equal, rows.T, mark))  # NumPy is slow along short rows
     return found
 
 
