@@ -65,19 +65,25 @@ def rounds(indices: Array) -> tuple[Array, Array]:
     return stable_order(places)[stable_order(turns)], np.append(0, np.bincount(turns).cumsum())
 
 
+def row_keys(indices: Array) -> tuple[Array, list[int]] | None:
+    """Each row's flat position in the least shape that holds all, and that shape. None if few, or too far apart."""
+    if len(indices) < FEW_KEYS or not indices.size or indices.min() < 0:
+        return None
+    spans = [int(column.max()) + 1 for column in indices.T]
+    if math.prod(spans) > np.iinfo(INT64).max:
+        return None
+    keys = indices[:, 0].astype(INT64)
+    for column, span in zip(indices.T[1:], spans[1:], strict=True):
+        keys *= span
+        keys += column
+    return keys, spans
+
+
 def row_major_order(indices: Array) -> Array:
     """The stable order that sorts rows of integers."""
-    if not indices.size:
-        return np.arange(len(indices))
-    if len(indices) >= FEW_KEYS and indices.min() >= 0:
-        spans = [int(column.max()) + 1 for column in indices.T]
-        if math.prod(spans) <= np.iinfo(INT64).max:
-            keys = indices[:, 0].astype(INT64)
-            for column, span in zip(indices.T[1:], spans[1:], strict=True):
-                keys *= span
-                keys += column
-            return stable_order(keys)
-    return np.lexsort(indices.T[::-1])
+    if packed := row_keys(indices):
+        return stable_order(packed[0])
+    return np.lexsort(indices.T[::-1]) if indices.size else np.arange(len(indices))
 
 
 def kth_largest(x: Array, k: Array) -> Array:

@@ -4,7 +4,7 @@ def subsequence(part: Array, whole: Array) -> Array | None:
     """The first places at which the rows of `part` come in `whole`, one after another; None if they do not."""
 
 def merge_rows(first: Array, second: Array) -> tuple[Array, Array, int]:
-    """For two matrices whose rows rise strictly, the place of each row in their union, and the length of that."""
+    """Each row's place when two matrices are merged, and the number of places. Equal rows that meet share one."""
 
 def select_members(
     first: Array, first_splits: Array, second: Array, second_splits: Array, kept: int

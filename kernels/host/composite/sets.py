@@ -9,7 +9,7 @@ from tfthaw.errors import InputError, ShapeError
 from tfthaw.kernels.cpu.indexed.positions import is_ordered
 from tfthaw.kernels.dtypes import INT64, Array
 from tfthaw.kernels.host.composite.merging import select_members, sorted_sets
-from tfthaw.kernels.host.composite.sparse import Sparse, check_bounds, in_order, run_starts, tensors, union
+from tfthaw.kernels.host.composite.sparse import Sparse, check_bounds, in_order, merged, run_starts, tensors
 from tfthaw.kernels.host.textual.keys import KeyIndex
 from tfthaw.kernels.host.textual.rows import splits_of
 
@@ -66,7 +66,7 @@ def combine(*parts: Array, first_parts: int, operation: str, validate: bool) -> 
         raise ShapeError(f"the shapes may differ only in the last axis: {a.shape} and {b.shape}")
     if operation.lower() not in _KEPT:
         raise InputError(f"the set operation must be one of {', '.join(_KEPT)}, not {operation!r}")
-    rows, a_places, b_places = union(a.indices, b.indices)
+    rows, a_places, b_places = merged(a.indices, b.indices)
     a_splits, b_splits = _splits_among(len(rows), a_places, a), _splits_among(len(rows), b_places, b)
     a_codes, b_codes = _codes(a.values, b.values)
     members, splits = select_members(a_codes, a_splits, b_codes, b_splits, _KEPT[operation.lower()])

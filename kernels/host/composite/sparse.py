@@ -1,5 +1,6 @@
 """Rearranging and merging sparse tensors. Each is three arrays: indices, values and shape."""
 
+import math
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -8,14 +9,16 @@ import numpy as np
 
 from tfthaw.errors import BadIndexError, InputError, ShapeError
 from tfthaw.kernels import dtypes
-from tfthaw.kernels.cpu.indexed.positions import is_ordered
+from tfthaw.kernels.cpu.indexed.positions import is_ordered, nonzero
 from tfthaw.kernels.cpu.indexed.scatter import scatter
-from tfthaw.kernels.cpu.indexed.searching import row_major_order, stable_order
+from tfthaw.kernels.cpu.indexed.searching import row_keys, row_major_order, stable_order
 from tfthaw.kernels.cpu.indexed.segments import segment_reduce
 from tfthaw.kernels.cpu.numeric.elementwise import BINARY, widen
 from tfthaw.kernels.dtypes import INT64, Array
 from tfthaw.kernels.host.composite.merging import merge_rows, subsequence
 from tfthaw.kernels.indexing import check_indices
+
+DENSE_ENOUGH = 8  # places for each index, up to which marking them is quicker than sorting
 
 
 class Sparse(NamedTuple):
@@ -53,7 +56,12 @@ def run_starts(indices: Array) -> Array:
 
 def distinct_rows(indices: Array) -> tuple[Array, Array]:
     """The distinct rows in order, and each row's place among them."""
-    order = row_major_order(indices)
+    keys, shape = row_keys(indices) or (None, [])
+    if keys is not None and math.prod(shape) <= DENSE_ENOUGH * len(keys):
+        is_present = np.zeros(shape, bool)
+        is_present.ravel()[keys] = True
+        return nonzero(is_present), is_present.cumsum().take(keys) - 1
+    order = row_major_order(indices) if keys is None else stable_order(keys)
     ordered = indices.take(order, 0)
     is_first = run_starts(ordered)
     places = np.empty(len(order), INT64)
@@ -61,19 +69,9 @@ def distinct_rows(indices: Array) -> tuple[Array, Array]:
     return ordered.compress(is_first, 0), places
 
 
-def _union_places(a: Array, b: Array) -> tuple[Array, Array, int]:
-    """The place of each row of two matrices among the distinct rows of both, in order; and the number of those."""
-    if a.shape[1] != b.shape[1]:
-        raise ShapeError(f"sparse indices must have one rank, not {a.shape[1]} and {b.shape[1]}")
-    if is_ordered(a) and is_ordered(b):
-        return merge_rows(a, b)
-    distinct, places = distinct_rows(np.concatenate([a, b]))
-    return places[: len(a)], places[len(a) :], len(distinct)
-
-
-def union(a: Array, b: Array) -> tuple[Array, Array, Array]:
-    """The distinct rows of two matrices in order, and the places among them of the rows of each."""
-    a_places, b_places, count = _union_places(a, b)
+def merged(a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """The rows of two matrices merged as if both were in order, and the places among them of the rows of each."""
+    a_places, b_places, count = merge_rows(a, b)
     rows = np.empty((count, a.shape[1]), INT64)
     for places, given in (a_places, a), (b_places, b):
         scatter(rows, places, given, combiner="replace", out=rows)
@@ -153,32 +151,26 @@ def split(axis: Array, *parts: Array, count: int) -> list[Array]:
     return [*(indices[each] for each in rows), *(values[each] for each in rows), *shapes]
 
 
-def _aligned(parts: Sequence[Array]) -> tuple[Array, Array, Array, list[Array]]:
-    """The union of two tensors' indices, the values of each there, and the places in it of all those values."""
+def combine(*parts: Array, combiner: str) -> tuple[Array, Array, Array, Array]:
+    """The merged indices of two tensors, a function of their values there, and the places of the values of each."""
     a, b = tensors(parts)
     if not np.array_equal(a.shape, b.shape):
         raise ShapeError(f"the operands must have one shape: {a.shape.tolist()} and {b.shape.tolist()}")
-    indices, *places = union(a.indices, b.indices)
-    values = np.zeros((2, len(indices)), a.values.dtype)
-    for spread, at, each in zip(values, places, (a, b), strict=True):
-        scatter(spread, at, each.values, combiner="add", out=spread)
-    return indices, values[0], values[1], places
+    indices, a_places, b_places = merged(a.indices, b.indices)
+    first, second = np.zeros((2, len(indices)), a.values.dtype)
+    first[a_places], second[b_places] = a.values, b.values
+    return indices, BINARY[combiner](first, second), a_places, b_places
 
 
-def add(threshold: Array, *parts: Array) -> Sparse:
-    """A sum of two stored values is left out if its magnitude is below the threshold."""
-    indices, a, b, places = _aligned(parts)
-    sums = a + b
+def add(threshold: Array, *parts: Array) -> tuple[Array, ...]:
+    """As `combine`. A sum of two stored values is left out, with the place -1, if it is smaller than the threshold."""
+    indices, sums, *places = combine(*parts, combiner="add")
     kept = np.abs(sums) >= threshold
     if kept.all():
-        return Sparse(indices, sums, parts[2])
+        return indices, sums, *places
     kept |= np.bincount(np.concatenate(places), minlength=len(sums)) == 1
-    return Sparse(indices.compress(kept, 0), sums.compress(kept), parts[2])
-
-
-def combine(*parts: Array, combiner: str) -> tuple[Array, Array]:
-    indices, a, b, _ = _aligned(parts)
-    return indices, BINARY[combiner](a, b)
+    new_places = kept.cumsum() * kept - 1
+    return indices.compress(kept, 0), sums.compress(kept), *map(new_places.take, places)
 
 
 def values_at(indices: Array, values: Array, wanted: Array) -> tuple[Array]:
@@ -187,7 +179,11 @@ def values_at(indices: Array, values: Array, wanted: Array) -> tuple[Array]:
         raise ShapeError(f"there must be a value for each of {len(indices)} sparse indices, not {len(values)}")
     if (places := subsequence(wanted, indices)) is not None:
         return (values.take(places),)
-    given, asked, count = _union_places(indices, wanted)
+    if is_ordered(indices) and is_ordered(wanted):
+        given, asked, count = merge_rows(indices, wanted)
+    else:
+        distinct, places = distinct_rows(np.concatenate([indices, wanted]))
+        given, asked, count = places[: len(indices)], places[len(indices) :], len(distinct)
     table = dtypes.zeros((count,), values.dtype)
     table[given] = values
     return (table.take(asked),)
@@ -225,8 +221,10 @@ def count(rows: Array, values: Array, weights: Array, outer: Array, *, least: in
         raise ShapeError(f"{len(values)} values cannot be counted with {len(rows)} rows and {weights.size} weights")
     kept = (values < most) | (most < 0)
     width = most if most >= 0 else max(int(values.max(initial=0)) + 1, least)
-    indices, places = distinct_rows(np.column_stack([rows, values])[kept].astype(INT64)[:, 1 - len(outer) :])
+    indices, places = distinct_rows(np.stack([rows, values], 1, dtype=INT64).compress(kept, 0)[:, 1 - len(outer) :])
     totals = np.full(len(indices), binary, weights.dtype)
     if not binary:
-        np.add.at(totals, places, weights[kept] if weights.size else 1)
+        scatter(
+            totals, places, weights[kept] if weights.size else np.ones((), totals.dtype), combiner="add", out=totals
+        )
     return Sparse(indices, totals, np.append(outer, width))

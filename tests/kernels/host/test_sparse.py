@@ -46,7 +46,7 @@ def test_set_operations(seed, as_text):
 def test_merging_and_splitting(seed, shape):
     rng = np.random.default_rng(seed)
     a, b = random_sparse(rng, shape, seed % 2), random_sparse(rng, shape)
-    total = sparse.add(np.array(0), *a, *b)
+    total = sparse.Sparse(*sparse.add(np.array(0), *sparse.reorder(*a), a[2], *b)[:2], a[2])
     np.testing.assert_array_equal(total.indices, np.argwhere(dense(*a) + dense(*b)))
     np.testing.assert_array_equal(dense(*total), dense(*a) + dense(*b))
     for x in (total, b):
@@ -55,6 +55,15 @@ def test_merging_and_splitting(seed, shape):
     parts = sparse.split(np.array(-1), *a, count=count)
     for k, expected in enumerate(np.array_split(dense(*a), count, -1)):
         np.testing.assert_array_equal(dense(*parts[k::count]), expected)
+
+
+@pytest.mark.parametrize("length", [9, 3000])
+@pytest.mark.parametrize(("low", "high"), [(0, 9), (-3, 3), (0, 100), (0, 2**40)])
+def test_distinct_rows(length, low, high):
+    rows = np.random.default_rng(0).integers(low, high, (length, 3))
+    distinct, places = sparse.distinct_rows(rows)
+    np.testing.assert_array_equal(distinct, np.unique(rows, axis=0))
+    np.testing.assert_array_equal(distinct[places], rows)
 
 
 def test_an_index_beyond_the_split_axis_is_an_error():

@@ -262,3 +262,7 @@ CASES += [
     op("SparseSliceGrad", data(1), twice, longs([1, 0]), longs([[5, 5]])).failing(),
     op("SparseFillEmptyRows", *sparse(3, 2, density=1), 9.0),
 ]
+
+# Operands that are out of order are merged all the same.
+unordered = *sparse(3, 4, shuffled=True), *sparse(3, 4, shuffled=True)
+CASES += [op("SparseAdd", *unordered, 0.0), op("SparseSparseMaximum", *unordered)]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
+from typing import Any
 
 from tfthaw.errors import GraphError, ShapeError
 from tfthaw.graph import ops
@@ -70,26 +71,30 @@ def SparseSplit(axis: Value, *x: Value, num_split: int) -> Results:
     return _rearranged(move, x, slice(num_split, 2 * num_split))
 
 
-def _merged(values: Value, indices: Value, parts: Sequence[Value], function: str) -> Value:
-    """The values of a function of two sparse tensors, with its gradient."""
-    return differentiated_as(
-        values, lambda: ops.apply(function, *(_values_at(parts[k], parts[k + 1], indices) for k in (0, 3)))
-    )
+def _merged(
+    kernel: Callable[..., Any], function: str, parts: Sequence[Value], *settings: Value, **options: str
+) -> Results:
+    """The indices and values of a function of two sparse tensors, with its gradient."""
+    results = [*_types_like(*parts[:3])[:2], vector_type(INT64), vector_type(INT64)]
+    indices, values, *places = typed(kernel, results, *settings, *parts, **options)
+
+    def spread(at: Value, given: Value) -> Value:
+        return ops.scatter(ops.zeros(ops.shape(values), values.dtype), at, given, out_of_range="drop")
+
+    return indices, differentiated_as(values, lambda: ops.apply(function, *map(spread, places, parts[1::3])))
 
 
 @lowers()
 def SparseAdd(*operands: Value) -> Results:
     *parts, threshold = operands
-    threshold = ops.with_rank(threshold, 0, "the threshold")
-    indices, values, shape = typed(sparse.add, _types_like(*parts[:3]), threshold, *parts)
-    return indices, _merged(values, indices, parts, "add"), shape
+    shape = sparse_parts(*parts[:3])[2]
+    return *_merged(sparse.add, "add", parts, ops.with_rank(threshold, 0, "the threshold")), shape
 
 
 @lowers("SparseSparseMaximum", "SparseSparseMinimum")
 def sparse_extreme(*parts: Value, node: NodeContext) -> Results:
     combiner = node.op.removeprefix("SparseSparse").lower()
-    indices, values = typed(sparse.combine, _types_like(*parts[:3])[:2], *parts, combiner=combiner)
-    return indices, _merged(values, indices, parts, combiner)
+    return _merged(sparse.combine, combiner, parts, combiner=combiner)
 
 
 def _values_at(indices: Value, values: Value, wanted: Value) -> Value:
