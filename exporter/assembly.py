@@ -11,6 +11,7 @@ import numpy as np
 import tfthaw.exporter.converters  # noqa: F401  (fills the registry)
 from tfthaw.errors import Error
 from tfthaw.exporter.converters.indexed.row_sums import sorted_indices
+from tfthaw.exporter.converters.textual.splitting import cuts_characters
 from tfthaw.exporter.nodes import DOMAIN_MARK, OMITTED, is_onnx
 from tfthaw.exporter.registry import expand
 from tfthaw.exporter.target import need_opset, opset, target
@@ -89,6 +90,7 @@ def assemble(graph: Graph) -> Block:
     assembler = _Assembler()
     target().input_axes = {size: (x, k) for x in graph.inputs for k, size in enumerate(x.type.sizes or ()) if size}
     target().sorted_indices = sorted_indices(graph)
+    target().cuts_characters = cuts_characters(graph)
     with assembler.block([value.type for value in graph.inputs]) as main:
         main.outputs = assembler.inline(graph, main.inputs)
     _prune(main, set())

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from tfthaw.errors import Error
 from tfthaw.exporter.assembly import Block, assemble
 from tfthaw.exporter.converters.networks.windows import channels_first, channels_last
+from tfthaw.exporter.passes.assertions import drop_messages
 from tfthaw.exporter.passes.channels import move_channels_first
 from tfthaw.exporter.passes.complex_numbers import split_complex
 from tfthaw.exporter.passes.fusion import fuse
@@ -49,7 +50,7 @@ def convert_graph(graph: Graph, resources: Resources) -> tuple[Block, list[Carri
     """The block has further inputs and outputs for the variables that the graph changes."""
     graph, carried = thread_variables(make_portable(graph), lambda resource: resources[resource].snapshot())
     graph = pair_quantisation(unpack_ragged(open_optionals(freeze_tables(graph, resources.__getitem__))))
-    graph = simplify(fold_dilated_convolutions(graph))
+    graph = simplify(fold_dilated_convolutions(drop_messages(graph)))
     if has_deferred(graph):
         graph = simplify(resolve_deferred(graph))
     graph = unroll_loops(recognise_recurrence(split_complex(graph)))

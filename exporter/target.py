@@ -29,6 +29,7 @@ class Target:
     counters: set[Value] = field(default_factory=set)  # of the loops that are being converted
     input_axes: dict[Size, tuple[Value, int]] = field(default_factory=dict)  # that has each size
     sorted_indices: set[tuple[Value, Size]] = field(default_factory=set)  # by a sum of wide rows, with their bound
+    cuts_characters: bool = False  # so that a string may not be UTF-8
 
 
 _target: ContextVar[Target] = ContextVar("target")

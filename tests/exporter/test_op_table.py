@@ -42,6 +42,12 @@ SETTINGS = [
 ]
 
 
+def _is_all_utf8(recording):
+    arrays = [*recording.feeds.values(), *(array for results in recording.results or () for array in results)]
+    texts = [text for array in arrays if array.dtype == object for text in array.flat if isinstance(text, bytes)]
+    return all(text.decode(errors="ignore").encode() == text for text in texts)
+
+
 def converts(recording, path, opset=None, known="sizes"):
     """False if it is refused. `known` is how much of the shapes of its inputs the export is told."""
     model = tfthaw.Model(recording.frontend(exact_shapes=known == "sizes"), optimise=False)
@@ -58,6 +64,8 @@ def converts(recording, path, opset=None, known="sizes"):
     except tfthaw.Error:
         assert recording.results is None
         return True
+    if not _is_all_utf8(recording):  # onnxruntime's Python module takes and gives no other strings
+        return False
     run = runner(model, export)
     if recording.results is None:
         check_failure(recording, model, run)

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from tfthaw.errors import UnsupportedError
-from tfthaw.exporter.converters.strings import matches
+from tfthaw.exporter.converters.textual.matching import matches
 from tfthaw.exporter.nodes import call, element_type
 from tfthaw.exporter.registry import converts
 from tfthaw.exporter.target import opset
