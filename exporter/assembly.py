@@ -87,17 +87,20 @@ def _content(attribute: Any) -> Hashable:
 
 
 def assemble(graph: Graph) -> Block:
-    assembler = _Assembler()
+    assembler = Assembler()
     target().input_axes = {size: (x, k) for x in graph.inputs for k, size in enumerate(x.type.sizes or ()) if size}
     target().sorted_indices = sorted_indices(graph)
     target().cuts_characters = cuts_characters(graph)
     with assembler.block([value.type for value in graph.inputs]) as main:
         main.outputs = assembler.inline(graph, main.inputs)
-    _prune(main, set())
+    prune(main, set())
+    wires = (wire for step in main.walk() for wire in (*step.inputs, *step.outputs) if wire)
+    if opset() < 13 and any(dtypes.is_bfloat16(wire.type.dtype) for wire in (*main.inputs, *wires)):
+        need_opset(13, "bfloat16")
     return main
 
 
-def _prune(block: Block, needed: set[Wire | None]) -> None:
+def prune(block: Block, needed: set[Wire | None]) -> None:
     needed.update(block.outputs)
     kept = []
     for step in reversed(block.steps):
@@ -105,7 +108,7 @@ def _prune(block: Block, needed: set[Wire | None]) -> None:
             kept.append(step)
             needed.update(step.inputs)
             for inner in step.blocks:
-                _prune(inner, needed)
+                prune(inner, needed)
     block.steps = kept[::-1]
 
 
@@ -118,7 +121,7 @@ def _with_scanned_rows(tensor: Value, scanned: Value, count: Value) -> Value:
     return loops.with_first_rows(tensor, ops.reshape(scanned, ops.vector([count, *ops.sizes(tensor)[1:]])))
 
 
-class _Assembler:
+class Assembler:
     def __init__(self) -> None:
         self.wires: dict[Value, Wire] = {}
         self.constants: dict[Hashable, Wire] = {}
@@ -143,7 +146,7 @@ class _Assembler:
         self.steps, self.computed = outer
 
     def _copy(self, source: Wire, copy: Wire, origin: Origin) -> Wire:
-        if isinstance(source.type, ListType) and opset() < 14:  # Identity takes no sequence there
+        if isinstance(source.type, ListType) and opset() == 13:  # Identity takes no sequence there
             spare, longer = self.wire(ops.zeros([0], source.type.item_dtype or dtypes.FLOAT32)), Wire(source.type)
             self.steps.append(Step("SequenceInsert", [source, spare], [longer], {}, origin))
             self.steps.append(Step("SequenceErase", [longer], [copy], {}, origin))

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
@@ -70,6 +71,12 @@ def _output_key(graph: ModelGraph, name: str, tensor: TensorName) -> str | None:
         return None
     sources = {key: graph.nodes[node].inputs[k : k + 1] for key, (node, k) in graph.signature.outputs.items()}
     return next((key for key, source in sources.items() if source == (tensor,)), None)
+
+
+def _result_named(graph: ModelGraph, name: str) -> object:
+    tensor = graph.fetch_name(name)
+    key = _output_key(graph, name, tensor) if isinstance(tensor, TensorName) else None
+    return tensor if key is None else graph.signature.outputs[key]
 
 
 def _endpoints(
@@ -197,7 +204,7 @@ def export(
     feeds, fetches = _renamed(feeds, rename_inputs, "inputs"), _renamed(fetches, rename_outputs, "outputs")
     nchw = (
         _positions(feeds, inputs_as_nchw, graph.feed_name, "inputs"),
-        _positions(fetches, outputs_as_nchw, graph.fetch_name, "outputs"),
+        _positions(fetches, outputs_as_nchw, graph.fetch_name if outputs else partial(_result_named, graph), "outputs"),
     )
     wanted, declared = [tensor for tensor, _ in fetches], declared_types(graph, fed, given)
     graph = with_custom_ops(graph, custom_ops, wanted) if custom_ops else graph

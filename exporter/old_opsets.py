@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tfthaw.exporter.target import need_opset
 from tfthaw.graph import ops
 from tfthaw.graph.ir import Value
-from tfthaw.kernels import dtypes
 
 # Their second operand was an attribute.
 _ATTRIBUTES = {"ReduceSum": "axes", "Split": "split", "Squeeze": "axes", "Unsqueeze": "axes"}
@@ -16,8 +14,6 @@ _ATTRIBUTES = {"ReduceSum": "axes", "Split": "split", "Squeeze": "axes", "Unsque
 def in_old_form(
     op_type: str, inputs: list[Value], attributes: dict[str, Any], omitted: Value
 ) -> tuple[list[Value], dict[str, Any]]:
-    if any(dtypes.is_bfloat16(value.dtype) for value in inputs):
-        need_opset(13, "bfloat16")
     if op_type in _ATTRIBUTES and inputs[1].const is not None:
         return inputs[:1], attributes | {_ATTRIBUTES[op_type]: inputs[1].ints()}
     if op_type in ("Softmax", "LogSoftmax"):

@@ -13,6 +13,7 @@ from tfthaw.exporter.passes.precision import relax_precision
 from tfthaw.exporter.passes.quantisation import pair_quantisation
 from tfthaw.exporter.passes.quantised_weights import transpose_quantised_weights
 from tfthaw.exporter.passes.ranks import wrap_unranked
+from tfthaw.exporter.passes.sequences import flatten_sequences
 from tfthaw.exporter.passes.tables import freeze_tables
 from tfthaw.exporter.protos import model_proto
 from tfthaw.exporter.recurrence.layers import recognise_recurrence
@@ -57,7 +58,7 @@ def convert_graph(graph: Graph, resources: Resources) -> tuple[Block, list[Carri
     check_ops(graph)
     graph = transpose_quantised_weights(move_channels_first(fold_affine(graph)))
     graph = relax_precision(fuse(graph))
-    return wrap_unranked(assemble(graph)), carried
+    return wrap_unranked(flatten_sequences(assemble(graph))), carried
 
 
 def exportable(graph: Graph, resources: Resources | None = None, opset: int = 20) -> bool:

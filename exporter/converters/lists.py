@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from tfthaw.errors import UnsupportedError
 from tfthaw.exporter.nodes import call
 from tfthaw.exporter.registry import converts
-from tfthaw.exporter.target import need_opset
 from tfthaw.graph import ops
 from tfthaw.graph.ir import NotStaticError, Value
 from tfthaw.graph.ops import lists
@@ -24,7 +23,6 @@ def _sequence(dtype: DType | None) -> ListType:
         raise UnsupportedError("an ONNX sequence holds only tensors, and of a dtype that is known")
     if dtypes.is_bfloat16(dtype):
         raise UnsupportedError("an ONNX sequence cannot hold bfloat16")
-    need_opset(13, "a list")
     return ListType(dtype)
 
 

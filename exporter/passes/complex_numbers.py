@@ -66,6 +66,10 @@ def _quotient(a: Parts, b: Parts) -> Parts:
     return Parts(*(part / size for part in _product(a, Parts(b.real / size, -b.imag / size))))
 
 
+def _equal(a: Parts, b: Parts) -> Value:
+    return apply("equal", a.real, b.real) & apply("equal", a.imag, b.imag)
+
+
 def _power(z: Parts, exponent: Parts) -> Parts:
     real, imag = (uniform(part) for part in exponent)
     if real is not None and imag == 0 and 1 <= real <= _LARGEST_POWER and real % 1 == 0 and exponent.real.shape == ():
@@ -87,9 +91,11 @@ _FORMULAS: dict[str, Callable[..., Parts | Value]] = {
     "angle": lambda z: apply("atan2", z.imag, z.real),
     "conj": lambda z: Parts(z.real, -z.imag),
     "div": _quotient,
+    "equal": _equal,
     "exp": _exp,
     "imag": lambda z: z.imag,
     "mul": _product,
+    "not_equal": lambda a, b: ~_equal(a, b),
     "pow": _power,
     "real": lambda z: z.real,
     "square": lambda z: _product(z, z),

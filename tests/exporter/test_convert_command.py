@@ -147,6 +147,16 @@ def test_a_saved_model_takes_tf2onnx_s_names(convert, tmp_path):
     assert (ends(graph.input), list(ends(graph.output))) == ({"image": [1, 2, 6, 6], "extra": [None, 3]}, ["output_0"])
 
 
+def test_an_output_that_is_not_listed_is_made_nchw_by_tf2onnx_s_name(convert, tmp_path):
+    tf = pytest.importorskip("tensorflow")
+    root = tf.Module()
+    root.negate = tf.function(lambda image: -image, [tf.TensorSpec([1, 4, 5, 3], name="image")], autograph=False)
+    tf.saved_model.save(root, str(tmp_path / "saved"), root.negate)
+    status, text = convert(tmp_path / "saved", "--outputs-as-nchw", "Identity:0", "-o", "m.onnx")
+    assert status == 0, text
+    assert ends(onnx.load(tmp_path / "m.onnx").graph.output) == {"output_0": [1, 3, 4, 5]}
+
+
 def hashing(tmp_path, *more):
     """Hashes text, and squares the result."""
     text = """

@@ -75,3 +75,32 @@ def test_a_keras_model_is_converted_for_inference():
     results = run(convert.from_keras(model)[0], image=X, word=np.array([["b"], ["z"]], object))
     assert (list(results), results["ids"].tolist()) == (["features", "ids"], [[2], [0]])
     np.testing.assert_allclose(results["features"], keras.Model(image, model.outputs[0])(X), 1e-4, 1e-5)
+
+
+def _marked(text):
+    """As TensorFlow's tutorials prepare sentences for translation."""
+    import tensorflow as tf
+
+    text = tf.strings.regex_replace(tf.strings.lower(text, "utf-8"), "[^ a-zü!,]", "")
+    return tf.strings.join(["[START]", tf.strings.strip(tf.strings.regex_replace(text, "[!,]", r" \0 "))], " ")
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"standardize": _marked, "output_sequence_length": 6},
+        {"split": "character", "ngrams": 2, "output_mode": "tf_idf"},
+        {"output_mode": "count", "sparse": True},
+    ],
+)
+def test_text_vectorization(options):
+    tf = pytest.importorskip("tensorflow")
+    import keras
+
+    layer = keras.layers.TextVectorization(**options)
+    layer.adapt(["Über alles, ja!", "ja ja  nein", "日本"])
+    texts = np.array([" ÜBER,ja!\n", "", "nein 日本 😀 ja ja"], object)
+    function = tf.function(lambda text: tf.nest.flatten(layer(text), expand_composites=True), autograph=False)
+    results = run(convert.from_function(function, [tf.TensorSpec([None], "string")])[0], text=texts)
+    for got, want in zip(results.values(), function(texts), strict=True):
+        np.testing.assert_array_equal(got, want.numpy(), strict=True)

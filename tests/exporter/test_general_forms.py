@@ -10,6 +10,7 @@ from tests.exporter.running import runner
 from tests.graphs import FLOAT, INT, const, model, node, placeholder
 from tfthaw.graph import ops
 from tfthaw.graph.ops import linalg, lists
+from tfthaw.kernels.dtypes import bfloat16
 
 RNG = np.random.default_rng(0)
 X = RNG.integers(1, 5, (4, 3, 4)).astype(FLOAT)
@@ -168,3 +169,34 @@ def test_where_a_run_cannot_be_stopped_indices_are_clamped(target, tmp_path):
     (got,) = runner(graph, export)(["y"], {"x0": x, "x1": [-7, 2**40]})
     np.testing.assert_allclose(got, 4 * x, 1e-6)
     assert not export.ops["TopK"]
+
+
+@pytest.mark.parametrize("opset", [11, 12, 13])
+def test_a_list_that_grows_in_a_loop_at_old_opsets(opset, agree):
+    def build(x):
+        def step(k, rows):
+            return [k + 1, lists.list_set(lists.list_push(rows, x[:k]), ops.as_index(0), x[k:] * 2)]
+
+        any_size = ops.vector([-1, 4])
+        rows = lists.list_push(lists.list_new(any_size, ops.constant(0), ops.constant(-1), dtype=FLOAT), x)
+        rows = ops.loop(lambda k, _: k < ops.dim(x, 0), step, [ops.as_index(0), rows])[1]
+        return lists.list_concat(rows, any_size, ops.vector([]), dtype=FLOAT)[0]
+
+    found = agree(*built(build, (None, 4)), [X[:, 0]], [X[:1, 0]], [X[:0, 0]], opset=opset).ops
+    assert bool(found["SequenceInsert"]) == (opset == 13)
+
+
+def test_complex_numbers_are_compared_by_both_parts(agree):
+    """As the gradient of a spectrum's magnitude does, to leave out the zeros."""
+
+    def build(x, y):
+        z = ops.apply("complex", x, y)
+        return ops.where(ops.apply("equal", z, 1), x, -1) + ops.where(ops.apply("not_equal", z, 1j), y, 7)
+
+    agree(*built(build, (None,), (None,)), [np.float32([1, 1, 0, 0, np.nan]), np.float32([0, 1, 1, 0, 0])])
+
+
+def test_bfloat16_that_is_only_passed_on_needs_opset_13(tmp_path):
+    graph = model(placeholder("x", (2,), bfloat16()), node("y", "Identity", "x", T=bfloat16()))
+    with pytest.raises(tfthaw.Error, match="--opset 13"):
+        graph.to_onnx(tmp_path / "m.onnx", opset=11)

@@ -189,6 +189,14 @@ def test_floats_are_written_as_printf_writes_them(options, agree):
     agree(nodes, [[*edges, np.nan, -np.nan]], FLOAT, opset=26)
 
 
+@pytest.mark.parametrize("precision", [0, 1, 3, 11])
+def test_doubles_near_a_tie_are_rounded_by_their_exact_value(precision, agree):
+    ties = (_RNG.integers(0, 10 ** (precision + 1), 300) + 0.5) / 10**precision
+    double = np.dtype(np.float64)
+    nodes = [node("y", "AsString", "x", T=double, precision=precision)]
+    agree(nodes, [ties, np.nextafter(ties, 0), -np.nextafter(ties, 99), [0.25, 0.0625, 1e-300, 4e18]], double)
+
+
 def test_reading_numbers_refuses_what_is_not_one(agree):
     run = agree([node("y", "StringToNumber", "x", out_type=INT)], [[b"12", b" -7 ", b"2147483647"]])
     for text in (b"12a", b"", b"1.5", b"2147483648"):

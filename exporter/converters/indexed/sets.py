@@ -1,8 +1,9 @@
-"""Operations on the sets along the last axis of two dense tensors."""
+"""Operations on the sets along the last axis of two dense tensors, and the sizes of sparse sets."""
 
 from collections.abc import Callable
 
 from tfthaw.errors import UnsupportedError
+from tfthaw.exporter.converters.indexed.gathers import native_unique, take
 from tfthaw.exporter.converters.indexed.groups import columns_of, count_by_row
 from tfthaw.exporter.converters.numeric.native import native_top_k
 from tfthaw.exporter.converters.numeric.pairwise import with_first
@@ -41,3 +42,13 @@ def set_operation(*parts: Value, first_parts: int, operation: str, validate: boo
     _, starts, longest = count_by_row(rows, ops.total(groups))
     indices = ops.concat(places[:, :-1], columns_of(rows, starts)[:, None], axis=1)
     return [indices, ops.gather_nd(members, places), ops.vector([*groups, longest])]
+
+
+@converts(sparse.set_members)
+def set_members(indices: Value, values: Value, shape: Value, *, validate: bool) -> Value:
+    """Each axis in turn is joined to a key, which is numbered anew so that it stays small."""
+    keys = native_unique(values, in_order_of_appearance=False)[2]
+    firsts = ops.iota(ops.dim(values, 0))
+    for axis in range(shape.static_shape[0] - 1):
+        _, firsts, keys, _ = native_unique(indices[:, axis] * ops.dim(values, 0) + keys, in_order_of_appearance=False)
+    return take(indices[:, :-1], firsts)

@@ -21,6 +21,7 @@ _FLOAT = (
     rb"(?i)\s*[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|0x[\da-f]+(\.[\da-f]*)?(p[-+]?\d+)?|inf(inity)?|nan(\(\w*\))?)\s*"
 )
 _MOST_DECIMALS = 12  # with so many, the product of a float32's fraction and the power of ten is exact in float64
+_MOST_DECIMALS_OF_FLOAT64 = 11  # and with so many, that of each half of a float64's
 
 
 def _cast(x: Value, dtype: DType) -> Value:
@@ -54,14 +55,24 @@ def _sign_bit(x: Value) -> Value:
     return (x < 0) | (1 / x < 0)
 
 
+def _rounded_product(x: Value, scale: int) -> Value:
+    """The product may have been rounded to a tie. Then its error, which Dekker's method finds, tells the side."""
+    product, stretched = x * scale, x * (2**27 + 1)
+    high = stretched - (stretched - x)
+    error = (high * scale - product) + (x - high) * scale
+    is_tie = ops.apply("equal", product - ops.apply("floor", product), 0.5)
+    return ops.apply("round", ops.where(is_tie, product + ops.apply("sign", error) / 4, product))
+
+
 def _fixed_point(x: Value, decimals: int, fill: bytes, width: int) -> Value:
-    x = ops.cast(x, dtype=FLOAT64)
+    is_double, x = x.dtype == FLOAT64, ops.cast(x, dtype=FLOAT64)
     is_finite = ops.apply("is_finite", x)
     size = ops.where(is_finite, abs(x), 0)
     ops.require(size < 2.0**63, "a float beyond the range of int64 cannot be written")
     whole = ops.apply("floor" if decimals else "round", size)
-    fraction = ops.as_index(ops.apply("round", (size - whole) * 10**decimals))
-    whole, fraction = ops.as_index(whole) + fraction / 10**decimals, fraction % 10**decimals
+    rest, scale = size - whole, 10**decimals
+    fraction = ops.as_index(_rounded_product(rest, scale) if is_double else ops.apply("round", rest * scale))
+    whole, fraction = ops.as_index(whole) + fraction / scale, fraction % scale
     text = _cast(whole, STRING)
     if decimals:
         zeros = [b"." + b"0" * count for count in range(decimals)]
@@ -83,7 +94,8 @@ def to_text(x: Value, *, pattern: bytes) -> Value:
         ops.require(ops.as_index(x) > np.iinfo(INT64).min, "the lowest int64 cannot be padded")
         size = abs(ops.as_index(x))
         return _padded(x < 0, _cast(size, STRING), _count_digits(-size), parts[1], int(parts[2] or 0))
-    if parts and dtypes.is_float(x.dtype) and x.dtype != FLOAT64 and int(parts[3] or 6) <= _MOST_DECIMALS:
+    most_decimals = _MOST_DECIMALS_OF_FLOAT64 if x.dtype == FLOAT64 else _MOST_DECIMALS
+    if parts and dtypes.is_float(x.dtype) and int(parts[3] or 6) <= most_decimals:
         return _fixed_point(x, int(parts[3] or 6), parts[1], int(parts[2] or 0))
     raise UnsupportedError(f"ONNX cannot write {dtypes.name_of(x.dtype)} in the format {pattern.decode()}")
 
