@@ -8,8 +8,9 @@ import json
 import numpy as np
 import tensorflow as tf
 
-from tfthaw.exporter.converters.textual.letter_case import CASED, FINAL_SIGMA, IGNORED, SIGMA, TABLE, UNCASED
+from tfthaw.exporter.converters.textual.letter_case import CASED, FINAL_SIGMA, IGNORED, SIGMA, UNCASED
 from tfthaw.exporter.converters.textual.unicode import CODE_POINTS, SURROGATES
+from tfthaw.kernels.host.textual.letter_case import TABLE
 
 CHARACTERS = [chr(point) for point in range(1, CODE_POINTS) if point not in SURROGATES]
 

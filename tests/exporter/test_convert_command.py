@@ -145,6 +145,7 @@ def test_a_saved_model_takes_tf2onnx_s_names(convert, tmp_path):
     assert status == 0, text
     graph = onnx.load(tmp_path / "m.onnx").graph
     assert (ends(graph.input), list(ends(graph.output))) == ({"image": [1, 2, 6, 6], "extra": [None, 3]}, ["output_0"])
+    assert "[1, 2, 6, 6]" in text
 
 
 def test_an_output_that_is_not_listed_is_made_nchw_by_tf2onnx_s_name(convert, tmp_path):

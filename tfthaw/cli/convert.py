@@ -269,9 +269,11 @@ def _describe(export: "Export", verbose: int) -> None:
     from tfthaw.cli.output import print_table
     from tfthaw.graph.types import describe_shape
 
-    print_table(
-        "inputs", ([name, describe_shape(export.shapes[tensor]), tensor] for tensor, name in export.inputs.items())
-    )
+    def in_file(tensor: str, name: str) -> str:
+        shape = export.shapes[tensor]
+        return describe_shape((shape[0], shape[-1], *shape[1:-1]) if shape and name in export.nchw else shape)
+
+    print_table("inputs", ([name, in_file(tensor, name), tensor] for tensor, name in export.inputs.items()))
     print_table("outputs", ([name, tensor] for tensor, name in export.outputs.items()))
     print_table("state", ([each.input or "(no input)", "->", each.output] for each in export.state))
     print_table("ops", export.ops.most_common() if verbose else ())

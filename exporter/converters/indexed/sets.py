@@ -44,11 +44,11 @@ def set_operation(*parts: Value, first_parts: int, operation: str, validate: boo
     return [indices, ops.gather_nd(members, places), ops.vector([*groups, longest])]
 
 
-@converts(sparse.set_members)
-def set_members(indices: Value, values: Value, shape: Value, *, validate: bool) -> Value:
-    """Each axis in turn is joined to a key, which is numbered anew so that it stays small."""
+@converts(sets.sizes)
+def set_sizes(indices: Value, values: Value, shape: Value, *, validate: bool) -> list[Value]:
+    """Each axis in turn is joined to a key, which is numbered anew so that it stays small. Each member counts one."""
     keys = native_unique(values, in_order_of_appearance=False)[2]
     firsts = ops.iota(ops.dim(values, 0))
     for axis in range(shape.static_shape[0] - 1):
         _, firsts, keys, _ = native_unique(indices[:, axis] * ops.dim(values, 0) + keys, in_order_of_appearance=False)
-    return take(indices[:, :-1], firsts)
+    return [take(indices[:, :-1], firsts), ops.fill([ops.dim(firsts, 0)], 1, dtypes.INT32)]

@@ -13,8 +13,8 @@ import numpy as np
 from tfthaw.errors import UnsupportedError
 from tfthaw.exporter.converters.textual.unicode import CODE_POINTS, MALFORMED, SURROGATES
 from tfthaw.kernels.dtypes import Array
-from tfthaw.kernels.host.textual.regex import _with_re2
-from tfthaw.kernels.host.textual.regex.compiler import _LeftToRe2Error, _Parser
+from tfthaw.kernels.host.textual.regex import with_re2
+from tfthaw.kernels.host.textual.regex.compiler import LeftToRe2Error, Parser
 from tfthaw.kernels.host.textual.regex.machine import Opcode
 
 END = MALFORMED - 1  # stands behind each string
@@ -47,7 +47,7 @@ def _all_characters() -> bytes:
 
 def _edges(character: str) -> list[int]:
     """The code points at which the set begins and ends in turn."""
-    runs = [match[0].decode() for match in _with_re2(f"{character}+".encode()).finditer(_all_characters())]
+    runs = [match[0].decode() for match in with_re2(f"{character}+".encode()).finditer(_all_characters())]
     return [edge for run in runs for edge in (ord(run[0]), ord(run[-1]) + 1)]
 
 
@@ -107,9 +107,9 @@ def _too_large() -> UnsupportedError:
 @functools.lru_cache(maxsize=32)
 def automaton(pattern: bytes, marks: tuple[int, ...]) -> Automaton:
     try:
-        parser = _Parser(pattern.decode())
+        parser = Parser(pattern.decode())
         explorer = _Explorer(parser.alternatives().instructions)
-    except (_LeftToRe2Error, UnicodeDecodeError):
+    except (LeftToRe2Error, UnicodeDecodeError):
         raise UnsupportedError(
             r"a replacement is not converted if its pattern is huge, repeats what may be empty, or has the flags"
             r" m or U, \B, \C, \Q or an octal escape"

@@ -1,9 +1,4 @@
-"""Changing the case of letters. scripts/record_letter_case.py writes the table."""
-
-import functools
-import json
-from pathlib import Path
-from typing import Any
+"""Changing the case of letters."""
 
 import numpy as np
 
@@ -19,9 +14,8 @@ from tfthaw.exporter.target import target
 from tfthaw.graph import ops
 from tfthaw.graph.ir import Value
 from tfthaw.kernels.host.textual import strings
+from tfthaw.kernels.host.textual.letter_case import table
 
-# What each character becomes, and intervals of code points with what they are to a sigma. Python's own may be older.
-TABLE = Path(__file__).with_suffix(".json")
 UNCASED, CASED, IGNORED = range(3)
 SIGMA, FINAL_SIGMA = "\N{GREEK CAPITAL LETTER SIGMA}", "\N{GREEK SMALL LETTER FINAL SIGMA}"
 
@@ -29,14 +23,9 @@ _LONGEST = 3  # the characters that one can become
 _REPLACEMENT = 0xFFFD
 
 
-@functools.cache
-def _table() -> dict[str, Any]:
-    return json.loads(TABLE.read_bytes())
-
-
 def _is_final_sigma(text: Text) -> Value:
     """It follows a cased letter, and none follows it. Accents and the like do not count."""
-    role = looked_up(_table()["roles"], interval_of(np.array(_table()["starts"]), text.codes))
+    role = looked_up(table()["roles"], interval_of(np.array(table()["starts"]), text.codes))
     counts = role < IGNORED
     # The row of each character that counts if it is cased, and otherwise -1.
     cased = Text(ops.where(ops.apply("equal", role, CASED), text.rows, -1), text.splits).only(counts).codes
@@ -49,8 +38,8 @@ def _change_all(text: Text, case: str) -> Text:
     text = characters(text.only(text.count_before(text.codes < 1) < 1)).text  # TensorFlow stops at a NUL
     text = Text(ops.where(text.codes < 0, _REPLACEMENT, text.codes), text.splits)
     points = ops.where(_is_final_sigma(text), ord(FINAL_SIGMA), text.codes) if case == "lower" else text.codes
-    old = np.array([*map(ord, _table()[case])])
-    new = np.array([[*map(ord, each.ljust(_LONGEST, "\0"))] for each in _table()[case].values()])
+    old = np.array([*map(ord, table()[case])])
+    new = np.array([[*map(ord, each.ljust(_LONGEST, "\0"))] for each in table()[case].values()])
     found = encode_labels(points, old)
     rows = ops.where((found < 0)[:, None], points[:, None] * np.eye(1, _LONGEST, dtype=int), looked_up(new, abs(found)))
     codes = ops.reshape(rows, [-1])

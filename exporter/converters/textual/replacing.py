@@ -21,7 +21,7 @@ from tfthaw.graph import ops
 from tfthaw.graph.ir import Value
 from tfthaw.kernels.dtypes import INT64, STRING
 from tfthaw.kernels.host.textual import regex
-from tfthaw.kernels.host.textual.regex import _parse_rewrite, _with_re2
+from tfthaw.kernels.host.textual.regex import parse_rewrite, with_re2
 
 # Patterns for one of some ASCII characters, or a run of them, and for fixed text.
 _MEMBER = rb"[^\\\[\]\x80-\xff]|\[:\w+:\]|\[(?!:)|\\[dswtnrfv]|\\[!-/:-@\[-`{-~]"
@@ -135,7 +135,7 @@ def _rewritten(x: Value, pattern: bytes, rewrite: _Rewrite, everywhere: bool) ->
 
 @converts(regex.replace)
 def replace(x: Value, pattern: Value, rewrite: Value, *, everywhere: bool) -> Value:
-    groups, (pieces, highest, is_valid) = _with_re2(pattern.item()).groups, _parse_rewrite(rewrite.item())
+    groups, (pieces, highest, is_valid) = with_re2(pattern.item()).groups, parse_rewrite(rewrite.item())
     if not (is_valid or everywhere) or highest > groups:
         return x
     flat, fixed = ops.reshape(x, [-1]), [piece for piece in pieces if isinstance(piece, bytes)]

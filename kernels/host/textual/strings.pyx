@@ -36,6 +36,7 @@ import math
 import numpy as np
 
 from tfthaw.errors import InputError, ShapeError
+from tfthaw.kernels.host.textual.letter_case import changer
 from tfthaw.kernels.host.textual.packed import rearranged, takes_packed
 from tfthaw.kernels.indexing import check_indices
 from tfthaw.limits import check_tensor_size
@@ -228,13 +229,12 @@ def change_case(x, *, str case, bint utf8):
                     changed[j] = text.data[j] ^ (<uint8_t>(text.data[j] - first) < 26) << 5
                 text = writer.take()
             result.texts[k] = text
-    change = getattr(str, case)
     for k in range(strings.size if utf8 else 0):
         if result.texts[k].size == LEFT_OUT:
             text, j = strings.texts[k], 0
             while j < text.size and text.data[j]:  # TensorFlow stops at a NUL
                 j += 1
-            item = PyUnicode_AsUTF8String(change((<const char*>text.data)[:j].decode("utf-8", "replace")))
+            item = PyUnicode_AsUTF8String(changer(case)((<const char*>text.data)[:j].decode("utf-8", "replace")))
             writer.write(text_of(item))
             result.texts[k] = writer.take()
     return (result,)

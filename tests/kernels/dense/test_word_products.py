@@ -56,6 +56,6 @@ def test_convolutions(dtype, channels, columns, data):
 def test_an_infinity_stays_in_its_row_when_the_depth_is_odd():
     x, weights = np.ones((1, 1, 7, 3), from_name("bfloat16")), PackedWords(np.ones((3, 5), from_name("bfloat16")))
     x[0, 0, 4, 0] = np.inf
-    expected = x.astype(float) @ np.ones((3, 5))
+    expected = x.astype(float).sum(-1, keepdims=True).repeat(5, -1)
     check(WordMatMul(x.dtype, View.whole((7, 3)), weights), [x], expected)
     check(WordConv(x.shape, Window((1, 1), (1, 1), (1, 1), "same"), weights), [x], expected)

@@ -45,7 +45,7 @@ def test_random_patterns(seed):
         assert regex.full_match(tensor(texts), tensor(source))[0].tolist() == expected, source
         rewrite = b"<%s>" % b",".join(b"\\%d" % k for k in range(min(reference.groups, 9) + 1))
         for everywhere in (True, False):
-            expected = [regex._rewritten(reference, regex._parse_rewrite(rewrite)[0], everywhere, x) for x in texts]
+            expected = [regex._rewritten(reference, regex.parse_rewrite(rewrite)[0], everywhere, x) for x in texts]
             found = regex.replace(tensor(texts), tensor(source), tensor(rewrite), everywhere=everywhere)
             assert np.asarray(found[0]).tolist() == expected, source
     assert compiled > 50

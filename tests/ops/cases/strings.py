@@ -210,3 +210,7 @@ CASES += [
     op("UnicodeDecodeWithOffsets", [b"\0\1\xf6\0\0\x11\0\0", b"\0\0\xd8\0\0\0"], input_encoding="UTF-32-BE"),
     op("UnicodeEncode", [97, 0x1F600, 0xD800, 0x10000, 0xFFFD], [0, 2, 5], output_encoding="UTF-16-BE"),
 ]
+
+# Pairs that Unicode 16 added, which are newer than Python 3.11.
+NEW_LETTERS = np.array(["a\u0264\u019b\U00010d70".encode(), "A\ua7cb\ua7dc\U00010d50".encode()], object)
+CASES += [op(name, NEW_LETTERS, encoding="utf-8") for name in ("StringLower", "StringUpper")]

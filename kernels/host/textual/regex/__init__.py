@@ -15,7 +15,7 @@ from tfthaw.kernels.host.textual.regex import machine
 from tfthaw.kernels.host.textual.regex.compiler import compile_program
 
 
-def _with_re2(pattern: bytes) -> Any:
+def with_re2(pattern: bytes) -> Any:
     import re2
 
     options = re2.Options()
@@ -28,8 +28,8 @@ def _with_re2(pattern: bytes) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def _compile(pattern: bytes) -> tuple[Any, machine.Program | None]:
-    regex = _with_re2(pattern)
-    return regex, compile_program(pattern, _with_re2)
+    regex = with_re2(pattern)
+    return regex, compile_program(pattern, with_re2)
 
 
 @takes_packed
@@ -39,7 +39,7 @@ def full_match(x: Tensor, pattern: Tensor) -> tuple[Array]:
 
 
 @functools.lru_cache(maxsize=256)
-def _parse_rewrite(rewrite: bytes) -> tuple[tuple[bytes | int, ...], int, bool]:
+def parse_rewrite(rewrite: bytes) -> tuple[tuple[bytes | int, ...], int, bool]:
     """Literal pieces and group numbers up to the first unknown escape, the highest number, and whether that is all."""
     pieces: list[bytes | int] = []
     parts = re.findall(rb"(?s)\\(.?)|([^\\]+)", rewrite)
@@ -68,7 +68,7 @@ def _rewritten(regex: Any, pieces: tuple[bytes | int, ...], everywhere: bool, te
 
 @takes_packed
 def replace(x: Tensor, pattern: Tensor, rewrite: Tensor, *, everywhere: bool) -> tuple[Tensor]:
-    (regex, program), (pieces, highest, is_valid) = _compile(pattern.item()), _parse_rewrite(rewrite.item())
+    (regex, program), (pieces, highest, is_valid) = _compile(pattern.item()), parse_rewrite(rewrite.item())
     if not (is_valid or everywhere) or (highest and highest > regex.groups):
         return (x,)
     return (machine.replace(x, program, pieces, everywhere, functools.partial(_rewritten, regex, pieces, everywhere)),)

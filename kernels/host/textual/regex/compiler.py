@@ -22,7 +22,7 @@ _REPEAT = re.compile(r"(?:([*+?])|\{(0|[1-9][0-9]{0,3})(,(0|[1-9][0-9]{0,3})?)?\
 _ANCHORS = {"^": Opcode.START, r"\A": Opcode.START, "$": Opcode.END, r"\z": Opcode.END, r"\b": Opcode.BOUNDARY}
 
 
-class _LeftToRe2Error(Exception):
+class LeftToRe2Error(Exception):
     pass
 
 
@@ -41,7 +41,7 @@ def _repeated(code: _Code, least: int, most: int | None, greedy: bool) -> _Code:
     body, size = code.instructions, len(code.instructions)
     # RE2 has rules of its own for repeating what matches nothing.
     if (code.may_be_empty and most != 1) or (size + 1) * max(least, most or 0) > MOST_INSTRUCTIONS:
-        raise _LeftToRe2Error
+        raise LeftToRe2Error
     if most is None:
         loop = [*body, _split(-size, 1, greedy)]
         instructions = body * (least - 1) + loop if least else [_split(1, size + 2, greedy), *loop]
@@ -52,7 +52,7 @@ def _repeated(code: _Code, least: int, most: int | None, greedy: bool) -> _Code:
     return _Code(instructions, code.may_be_empty or not least)
 
 
-class _Parser:
+class Parser:
     def __init__(self, pattern: str) -> None:
         self.pattern = pattern
         self.position = self.groups = self.depth = 0
@@ -72,7 +72,7 @@ class _Parser:
             options.append(self._sequence())
         self.position += 1
         if sum(len(option.instructions) + 2 for option in options) > MOST_INSTRUCTIONS:
-            raise _LeftToRe2Error
+            raise LeftToRe2Error
         rest = options[-1].instructions
         for first, _ in options[-2::-1]:
             rest = [_split(1, len(first) + 2, True), *first, (Opcode.JUMP, len(rest) + 1, 0), *rest]
@@ -91,12 +91,12 @@ class _Parser:
             instructions += code.instructions
             may_be_empty &= code.may_be_empty
             if len(instructions) > MOST_INSTRUCTIONS:
-                raise _LeftToRe2Error
+                raise LeftToRe2Error
         return _Code(instructions, may_be_empty)
 
     def _group(self, flags: set[str]) -> _Code:
         if self.depth >= MOST_NESTING:
-            raise _LeftToRe2Error
+            raise LeftToRe2Error
         outer, self.flags, self.depth = self.flags, flags, self.depth + 1
         code = self.alternatives()
         self.flags, self.depth = outer, self.depth - 1
@@ -110,7 +110,7 @@ class _Parser:
             if change[3] == ":":
                 return self._group(flags)
             if _REPEAT.match(self.pattern, self.position):  # it would repeat what came before the flags
-                raise _LeftToRe2Error
+                raise LeftToRe2Error
             self.flags = flags
             return _Code([], True)
         if self._take(_CAPTURE):
@@ -120,7 +120,7 @@ class _Parser:
                 return _Code(body, may_be_empty)
             return _Code([(Opcode.SAVE, 2 * number, 0), *body, (Opcode.SAVE, 2 * number + 1, 0)], may_be_empty)
         if not (character := self._take(_CHARACTER)):
-            raise _LeftToRe2Error
+            raise LeftToRe2Error
         number = self.characters.setdefault(f"(?{''.join(sorted(self.flags))}:{character[0]})", len(self.characters))
         return _Code([(Opcode.CHARACTER, number, 0)], False)
 
@@ -128,9 +128,9 @@ class _Parser:
 def compile_program(pattern: bytes, compile_with_re2: Callable[[bytes], Any]) -> Program | None:
     """None for what is rare: the flags m and U, \\B, \\C, \\Q, octal escapes, loops over nothing, and huge patterns."""
     try:
-        parser = _Parser(pattern.decode())
+        parser = Parser(pattern.decode())
         code = parser.alternatives()
-    except (_LeftToRe2Error, UnicodeDecodeError):
+    except (LeftToRe2Error, UnicodeDecodeError):
         return None
     characters = [compile_with_re2(each.encode()) for each in parser.characters]
     return Program([*code.instructions, (Opcode.MATCH, 0, 0)], characters)
