@@ -3,6 +3,7 @@
 import argparse
 import subprocess
 import sys
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,17 @@ from tfthaw.errors import Error, InputError
 ENGINES = ("tensorflow", "xla", "onnxruntime", "openvino", "exported", OURS)
 
 
+def tf2onnx_file(graph: Path, inputs: Sequence[str], outputs: Sequence[str], python: str = sys.executable) -> Path:
+    """It is kept beside the graph."""
+    converted = graph.with_name("tf2onnx.onnx")
+    if not converted.exists():
+        command = [python, "-m", "tf2onnx.convert", "--graphdef", str(graph), "--opset", "18"]
+        command += ["--inputs", ",".join(inputs), "--outputs", ",".join(outputs), "--output", str(converted)]
+        if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+            raise InputError(done.stderr.strip().rpartition("\n")[2])
+    return converted
+
+
 def launchers(peer_python: str) -> dict[str, Launcher]:
     """Here "onnxruntime" runs tf2onnx's conversion, and "exported" ours."""
 
@@ -31,12 +43,8 @@ def launchers(peer_python: str) -> dict[str, Launcher]:
         return Launch("tensorflow", partial(Xla, work.path, work.subject.inputs, work.subject.outputs), peer_python)
 
     def tf2onnx(work: Workload, scratch: Path) -> Launch:
-        converted, inputs, outputs = work.path.with_name("tf2onnx.onnx"), work.subject.inputs, work.subject.outputs
-        if not converted.exists():
-            command = [peer_python, "-m", "tf2onnx.convert", "--graphdef", str(work.path), "--opset", "18"]
-            command += ["--inputs", ",".join(inputs), "--outputs", ",".join(outputs), "--output", str(converted)]
-            if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
-                raise InputError(done.stderr.strip().rpartition("\n")[2])
+        inputs, outputs = work.subject.inputs, work.subject.outputs
+        converted = tf2onnx_file(work.path, inputs, outputs, peer_python)
         ends = [{name: name for name in names} for names in (inputs, outputs)]
         return Launch(
             "onnxruntime", partial(OnnxEngine, converted, ends[0], ends[1], threads=work.threads), peer_python
