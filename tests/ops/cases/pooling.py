@@ -150,3 +150,19 @@ CASES.append(
         padding="VALID",
     )
 )
+
+FAR, NEXT = steps(10**6, 10**6), steps(1, 1)
+CASES += [
+    dilation(data(1, 4, 3, 2), data(2, 2, 2), strides=FAR, rates=NEXT, padding="SAME"),
+    op("Dilation2D", data(1, 4, 3, 2), data(3, 3, 2), strides=NEXT, rates=FAR, padding="SAME"),
+    *(
+        graph(
+            "Dilation2D",
+            lambda x, w: apply("Dilation2D", x, w, strides=NEXT, rates=NEXT, padding="SAME"),
+            data(1, 3, 3, channels),
+            data(2, 2, depth),
+            shapes=[[None] * 4, [2, 2, depth]],
+        ).failing()
+        for channels, depth in ((1, 3), (3, 1))
+    ),
+]

@@ -7,7 +7,6 @@ from typing import Any
 
 from tfthaw.graph import ops
 from tfthaw.graph.ir import Value
-from tfthaw.graph.types import merge_shapes
 from tfthaw.importer.tensorflow.lowering.networks.windows import Layout
 from tfthaw.importer.tensorflow.registry import lowers
 from tfthaw.kernels import dtypes, sliding
@@ -15,6 +14,7 @@ from tfthaw.kernels import dtypes, sliding
 Steps = Sequence[int]
 
 MOST_UNROLLED_TAPS = 1024
+WIDEST_PADDED_WINDOW = 256  # the padding for a wider one may be far larger than the image
 
 
 class Windows:
@@ -83,9 +83,10 @@ def ExtractImagePatches(x: Value, *, ksizes: Steps, strides: Steps, padding: str
 class _Dilation:
     def __init__(self, x: Value, filter: Value, strides: Steps, rates: Steps, padding: str) -> None:
         layout = Layout.of("NHWC")
-        self.x, self.filter = layout.enter(x), ops.with_rank(filter, 3, "the filter")
+        self.filter = ops.with_rank(filter, 3, "the filter")
         *self.window, channels = self.filter.static_shape
-        merge_shapes(self.x.dims[3:], (channels,), "the input and the filter must have the same channels")
+        rule = "the input and the filter must have the same channels"
+        self.x = ops.ensure_shape(layout.enter(x), shape=(None, None, None, channels), rule=rule)
         self.strides, self.rates = layout.spatial(strides, "strides"), layout.spatial(rates, "rates")
         self.padding, self.lowest = layout.padding(padding), ops.constant(dtypes.finite_range(x.dtype)[0], x.dtype)
         self.windows = Windows(self.x, self.window, self.strides, self.padding, self.rates)
@@ -102,8 +103,8 @@ class _Dilation:
         for axis, (window, stride, rate) in enumerate(zip(self.window, self.strides, self.rates, strict=True)):
             size, extent = ops.as_index(ops.dim(self.x, 1 + axis)), sliding.extent(window, rate)
             places, before = _span(size, extent, stride, None if self.padding == "same" else (0, 0))
-            reaches.append(places * stride)
-            paddings += [before, reaches[-1] + (extent - 1) - size - before]
+            reaches.append(ops.apply("maximum", (places - 1) * stride + 1, 0))
+            paddings += [before, ops.apply("maximum", reaches[-1] + (extent - 1) - size - before, 0)]
         margins = ops.reshape(ops.vector([0, 0, *paddings, 0, 0]), [4, 2])
         padded, best = ops.pad(self.x, margins, ops.constant(-math.inf, self.x.dtype)), self.lowest
         for tap in itertools.product(*map(range, self.window)):
@@ -117,7 +118,8 @@ class _Dilation:
 @lowers()
 def Dilation2D(x: Value, filter: Value, *, strides: Steps, rates: Steps, padding: str) -> Value:
     dilation = _Dilation(x, filter, strides, rates, padding)
-    if dtypes.is_float(x.dtype) and 0 < math.prod(dilation.window) <= MOST_UNROLLED_TAPS:
+    is_narrow = max(map(sliding.extent, dilation.window, dilation.rates)) <= WIDEST_PADDED_WINDOW
+    if dtypes.is_float(x.dtype) and is_narrow and 0 < math.prod(dilation.window) <= MOST_UNROLLED_TAPS:
         return dilation.tap_by_tap()
     return ops.reduce(dilation.sums(), reduction="max", axes=(3,))
 
