@@ -168,3 +168,35 @@ def test_the_halves_of_a_bidirectional_layer_run_at_once(plans):
     run(model_of(build), *REQUESTS[0])
     assert holds(plans[0], Fork) and not holds(plans[0], Jump)
     check(build, REQUESTS)
+
+
+def fitted(x, width):
+    return x if x.dims[1] == width else x @ weights(x.dims[1], width)
+
+
+MOVES = [
+    lambda a, b: tanh(a + fitted(b, a.dims[1])),
+    lambda a, b: a * sigmoid(b[:, -1:]),
+    lambda a, b: ops.concat(a[:, ::-2], b, axis=1),
+    lambda a, b: ops.apply("maximum", a, b[:, :1]),
+    lambda a, b: ops.cast(tanh(ops.cast(a, dtype=np.dtype("float64"))), dtype=a.dtype),
+    lambda a, b: sigmoid(fitted(a, 3) + fitted(b, 3)),
+]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_cells(seed, plans):
+    """Their values outlive each other in many orders, and so share registers in many ways."""
+
+    def cell(x, h, c, time, lengths):
+        random, values = np.random.default_rng(seed), [h, c, x]
+        for move in random.choice(MOVES, 10):
+            values.append(move(values[-1], values[random.integers(len(values))]))
+        return [tanh(fitted(each, UNITS)) for each in (values[-1], values[random.integers(len(values))])]
+
+    def build(*inputs):
+        return layer(cell, *inputs)
+
+    run(model_of(build), *REQUESTS[0])
+    assert not holds(plans[0], Jump)
+    check(build, REQUESTS[:5])
