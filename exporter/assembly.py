@@ -24,6 +24,7 @@ from tfthaw.kernels import dtypes
 from tfthaw.kernels.dtypes import Array
 
 SMALL_BYTES = 1024  # constants up to this size are shared by content
+SHARED_INDEX_BYTES = 1 << 24  # and those of int64 up to this: converters make the same ranges again and again
 
 
 @dataclass(eq=False, slots=True)
@@ -158,7 +159,8 @@ class Assembler:
         array = value.const
         if array is None:
             return self.wires[value]
-        is_small = array.nbytes <= SMALL_BYTES and not array.dtype.hasobject
+        most = SHARED_INDEX_BYTES if array.dtype == dtypes.INT64 else SMALL_BYTES
+        is_small = array.nbytes <= most and not array.dtype.hasobject
         content = array.tobytes() if is_small else (array.ctypes.data, array.strides)
         return self.constants.setdefault((array.dtype, array.shape, content), Wire(value.type, array))
 

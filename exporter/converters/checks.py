@@ -27,8 +27,10 @@ def zero_unless(faults: Value, dtype: DType = dtypes.INT64, effect: Effect = Eff
     if faults.const is not None:  # a constant would fail as soon as the model is loaded and folded
         count = ops.loop(lambda count: count < 1, lambda count: [count + 1], [ops.as_index(0)])[0][None]
     else:
-        count = ops.as_index(faults if faults.shape and faults.rank == 1 else ops.reshape(faults, [-1]))
-        count = count if count.size == 1 else native_reduce(count, "sum", (0,), keep_dims=True)
+        count = faults if faults.shape and faults.rank == 1 else ops.reshape(faults, [-1])
+        if count.size != 1:  # onnxruntime sums floats many times as fast as integers
+            count = native_reduce(ops.cast(count, dtype=dtypes.FLOAT32), "sum", (0,), keep_dims=True) > 0
+        count = ops.as_index(count)
     zeros = call("Expand", ops.constant(0, dtype), count + 1, result=TensorType(dtype, (None,)))
     return call_multiple("Reshape", [zeros, ops.vector([])], [TensorType(dtype, ())], effect)[0]
 

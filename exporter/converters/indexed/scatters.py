@@ -93,7 +93,7 @@ def _extreme_rows(rows: Value, ids: Value, updates: Value, combiner: str, is_sor
         return with_nan()[0]
     total = sum((native_reduce(x, "L1", tuple(range(x.rank))) for x in (rows, updates)), ops.constant(0, rows.dtype))
     # Layers are made outside the branch, where other scatters can use them too.
-    layered = reduce_in_layers(rows, ids, updates, reduction) if is_sorted else None
+    layered = reduce_in_layers(rows, ids, updates, reduction) if is_sorted or suits_layers(updates) else None
     (result,) = ops.branch(
         ops.apply("is_nan", total), [lambda: [layered or reduce_elements(rows, ids, updates, reduction)], with_nan]
     )
