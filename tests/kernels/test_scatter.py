@@ -412,3 +412,18 @@ def test_tables_that_outgrow_a_cores_cache_are_merged(combiner, dtype, width):
         with pytest.raises(tfthaw.Error, match="70001"):
             tfthaw.scatter(target, indices, updates * 2, combiner, out=target)
     np.testing.assert_array_equal(target, expected)
+
+
+@pytest.mark.parametrize(("rows", "width", "count"), [(200, (), 900_001), (5, (40,), 70_001)])
+@pytest.mark.parametrize("threads", [2, 5])
+def test_threads_that_take_turns_at_a_tiny_table_keep_the_order(rows, width, count, threads):
+    random = np.random.default_rng(count)
+    target, updates = (random.standard_normal((length, *width), "float32") for length in (rows, count))
+    indices, expected = random.integers(0, rows, count), target.copy()
+    np.add.at(expected, indices[:-1], updates[:-1])
+    indices[-1] = rows
+    with pool.threads(threads):
+        with pytest.raises(InputError):
+            tfthaw.scatter(target, indices, updates, out=target)
+        np.testing.assert_array_equal(tfthaw.scatter(target, indices, updates, out_of_range="drop"), expected)
+        np.testing.assert_array_equal(tfthaw.scatter(target, indices[:-1], updates[:-1], out=target), expected)

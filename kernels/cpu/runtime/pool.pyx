@@ -166,8 +166,22 @@ cdef void* serve(void* number) noexcept nogil:
             fetch_add(&pool.finished, 1, ORDERED)
 
 
+cdef Py_ssize_t take_ticket(Py_ssize_t* counter) noexcept nogil:
+    return fetch_add(counter, 1, ORDERED)
+
+
+cdef void wait_for_ticket(Py_ssize_t* counter, Py_ssize_t number) noexcept nogil:
+    cdef Py_ssize_t spins = 0
+    while load(counter, ORDERED) < number:
+        spins += 1
+        if spins % SPINS_PER_CHECK:
+            cpu_relax()
+        else:
+            yield_thread()
+
+
 cdef void parallel_for(task_function function, void* context, Py_ssize_t tasks, int threads) noexcept nogil:
-    cdef Py_ssize_t seats = min(threads, tasks) - 1, joined, spins = 0
+    cdef Py_ssize_t seats = min(threads, tasks) - 1, joined
     cdef Py_ssize_t task
     if seats < 1 or not compare_and_swap(&pool.taken, 0, 1):
         for task in range(tasks):
@@ -187,12 +201,7 @@ cdef void parallel_for(task_function function, void* context, Py_ssize_t tasks, 
     work(0, 0)
     # Closing the seats means that a worker which is slow to wake is never waited for.
     joined = seats - exchange(&pool.open_seats, 0, ORDERED)
-    while load(&pool.finished, ORDERED) < joined:
-        spins += 1
-        if spins % SPINS_PER_CHECK:
-            cpu_relax()
-        else:
-            yield_thread()
+    wait_for_ticket(&pool.finished, joined)
     exchange(&pool.taken, 0, ORDERED)
 
 

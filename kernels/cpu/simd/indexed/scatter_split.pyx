@@ -32,6 +32,7 @@ from tfthaw.kernels.cpu.simd.indexed.scatter_part cimport (
     start_part,
     target_bytes,
 )
+from tfthaw.kernels.cpu.simd.indexed.scatter_relay cimport apply_in_relay, suits_relay
 from tfthaw.kernels.cpu.simd.indexed.scatter_rounds cimport run_rounds, suits_rounds
 
 cdef enum:
@@ -55,6 +56,7 @@ cdef enum:
 cdef enum Strategy:
     SERIAL
     PRIVATE  # each task takes a stretch of the indices into a table of its own; the tables are merged
+    # If they cannot be, there is one task, which threads may share: see scatter_relay.pyx.
     PLANES  # each task takes some positions along the axes before the indexed one
     COLUMNS  # each task takes some columns of every row
     SORTED  # each task takes some rows, and finds their indices by bisection
@@ -85,7 +87,7 @@ cdef Strategy choose_strategy(Split* split) noexcept nogil:
     cdef Job* job = split.job
     if split.threads == 1:
         return SERIAL
-    if can_merge_tables(job, split.threads):
+    if can_merge_tables(job, split.threads) or split.findings & UNSORTED and suits_relay(job, split.threads):
         return PRIVATE
     if job.planes >= split.threads:
         return PLANES
@@ -279,7 +281,8 @@ cdef void private_task(void* context, Py_ssize_t task, int worker) noexcept nogi
         memset(table, 0, target_bytes(split.job))
     else:
         start_part(split.job, &part, table)
-    if not apply_part(split.job, &part, table):
+    cdef bint is_relay = split.tasks == 1 and suits_relay(split.job, split.threads)
+    if not (apply_in_relay if is_relay else apply_part)(split.job, &part, table):
         split.failed = True
 
 

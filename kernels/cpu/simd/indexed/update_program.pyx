@@ -4,7 +4,7 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t
 
 from tfthaw.kernels.cpu.simd.indexed.index_blocks cimport (
-    NEGATIVE, TOO_LARGE, Indices, describe, prefetch_distance, prefetch_row, survey,
+    NEGATIVE, TOO_LARGE, Indices, describe, prefetch, prefetch_distance, prefetch_row, survey,
 )
 from tfthaw.kernels.cpu.simd.elementwise.loops cimport execute
 from tfthaw.kernels.cpu.simd.vectors.vector cimport LANES, load, splat, store
@@ -12,7 +12,8 @@ from tfthaw.kernels.cpu.simd.vectors.vector cimport LANES, load, splat, store
 cnp.import_array()
 
 cdef enum:
-    PREFERRED_FLOATS = 512  # in a register, if a row is no longer
+    PREFERRED_FLOATS = 768  # in a register, if a row is no longer
+    PICKS_AHEAD = 256
 
 
 WIDEST_ROW = REGISTER_FLOATS
@@ -89,6 +90,8 @@ cdef void set_up(const UpdateProgram* program, char** operands, Registers* regis
 
 
 cdef inline float* numbers_of(const Operand* each, char** operands, int64_t position) noexcept nogil:
+    if each.picks >= 0:  # among so many other misses, the processor loses track of this stream
+        prefetch(operands[each.picks] + (position + PICKS_AHEAD << 2 + each.picks_are_int64))
     if each.picks >= 0 and each.picks_are_int64:
         position = (<int64_t*>operands[each.picks])[position]
     elif each.picks >= 0:
