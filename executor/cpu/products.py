@@ -190,7 +190,7 @@ def _convolution_by_operand(found: Product) -> Kernel:
     *size, depth, outputs = weights.static_shape
     shape, window = as_images(x, tuple(size), found.root)
     groups, filters, epilogue = found.root.attrs["groups"], (*window.size, depth, outputs), found.epilogue
-    if depthwise.suits(groups, depth, outputs):
+    if depthwise.suits(groups, depth, outputs, window.strides[-1]):
         return depthwise.DepthwiseConv(shape, window, filters, epilogue)
     if groups == 1 and len(shape) == 4 and winograd.pays(tuple(map(guards.estimate, shape)), window, outputs):
         return winograd.WinogradConv(shape, window, filters, epilogue, lambda at: Conv(at, window, filters, epilogue))
@@ -209,7 +209,8 @@ def _separable(found: Product, context: MatchContext) -> KernelCall | None:
     first = match_product(x, context) if context.is_sole_use(x) else None
     if not first or first.residual or first.root.op is not convolution.conv or not has_constant_weights(first.root):
         return None
-    if not depthwise.suits(first.root.attrs["groups"], *first.root.inputs[1].static_shape[-2:]):
+    depth, outputs = first.root.inputs[1].static_shape[-2:]
+    if not depthwise.suits(first.root.attrs["groups"], depth, outputs, first.root.attrs["strides"][-1]):
         return None
     kernel: Any = _convolution(first, context)
     matrix = weights.array.reshape(weights.static_shape[-2:])
@@ -223,7 +224,7 @@ def _convolution(found: Product, context: MatchContext) -> Kernel:
     shape, window = as_images(x, weights.static_shape[:-2], found.root)
     groups, (depth, outputs) = found.root.attrs["groups"], weights.static_shape[-2:]
     filters, derive = weights.array.reshape(*window.size, depth, outputs), context.weights.derive
-    if depthwise.suits(groups, depth, outputs):
+    if depthwise.suits(groups, depth, outputs, window.strides[-1]):
         taps = derive(weights, found.key("depthwise"), lambda: (filters * found.affine.scale).astype(FLOAT32, "C"))
         return depthwise.DepthwiseConv(shape, window, taps, found.epilogue)
     scale, epilogue = found.scale, found.epilogue

@@ -79,9 +79,9 @@ def test_depthwise(strategy, data, images, channels, ending):
 
 
 @seeded
-@given(images, windows | common_windows, st.integers(2, 11), st.integers(1, 4), st.integers(1, 8), endings)
+@given(images, windows | common_windows, st.integers(1, 11), st.integers(1, 4), st.integers(1, 8), endings)
 def test_narrow_groups(images, window, groups, depth, outputs, ending):
-    assume(suits(groups, depth, groups * outputs))
+    assume(suits(groups, depth, groups * outputs, 1))
     x, weights = normal(*images, groups * depth), filter_of(window, depth, groups * outputs)
     kernel = partial(DepthwiseConv, x.shape, window, weights.shape)
     check_with_epilogue(kernel, [x, weights], convolve(x, window, weights, groups), ending)
@@ -175,3 +175,14 @@ def test_a_filter_that_does_not_fit_is_refused():
 def test_an_impossible_window_is_refused(window):
     with pytest.raises(ShapeError, match=r"positive sizes|not negative"):
         DepthwiseConv((1, 8, 8, 16), window, normal(3, 3, 1, 16))
+
+
+@seeded
+@given(
+    windows | common_windows, st.integers(1, 150), st.sampled_from([(1, 1), (1, 2), (1, 4), (3, 3), (3, 6)]), endings
+)
+def test_several_pixels_to_a_vector(window, width, channels, ending):
+    (groups, outputs), window = channels, window._replace(strides=(window.strides[0], 1))
+    x, weights = normal(2, 9, width, groups), filter_of(window, 1, outputs)
+    kernel = partial(DepthwiseConv, x.shape, window, weights)
+    check_with_epilogue(kernel, [x], convolve(x, window, weights, groups), ending)

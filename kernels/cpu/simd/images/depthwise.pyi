@@ -20,5 +20,5 @@ class DepthwiseConv(RangeKernel):
     def follow_with(self, pointwise: PackedWeights, epilogue: Epilogue) -> None:
         """Before any run: multiply each pixel of the result by a matrix. The residual is then this epilogue's."""
 
-def suits(groups: int, depth: int, outputs: int) -> bool:
+def suits(groups: int, depth: int, outputs: int, stride: int) -> bool:
     """Whether groups of `depth` inputs each are too narrow for `Conv`, and narrow enough for `DepthwiseConv`."""

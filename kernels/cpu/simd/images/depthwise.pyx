@@ -12,7 +12,7 @@ from tfthaw.kernels.cpu.simd.products.epilogue import PLAIN
 
 cimport cython
 cimport numpy as cnp
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from tfthaw.kernels.cpu.runtime.kernel cimport NO_MEMORY, OK, Status
 from tfthaw.kernels.cpu.runtime.pool cimport scratch
@@ -91,18 +91,20 @@ cdef inline void point_at_column(
         entry[row * span] = image + column * line.channels if is_inside and image != NULL else line.zeros
 
 
+cdef inline void write_vector(const Line* line, vfloat value, Py_ssize_t offset, Py_ssize_t count) noexcept nogil:
+    if line.residual != NULL:
+        value = value + load_up_to(line.residual + offset, count)
+    store_up_to(line.out + offset, clamp(value, splat(line.low), splat(line.high)), count)
+
+
 cdef inline void write_strip(
     const Line* line, const vfloat* sums, Py_ssize_t offset, Py_ssize_t pixels, Py_ssize_t count
 ) noexcept nogil:
-    cdef vfloat value
     cdef int i
     for i in range(STRIP):
         if i == pixels:
             return
-        value = sums[i]
-        if line.residual != NULL:
-            value = value + load_up_to(line.residual + offset, count)
-        store_up_to(line.out + offset, clamp(value, splat(line.low), splat(line.high)), count)
+        write_vector(line, sums[i], offset, count)
         offset += line.channels
 
 
@@ -181,7 +183,48 @@ cdef void any_filter(Line line, const Geometry* g) noexcept nogil:
             tap_by_tap(&line, g, x, whole, line.channels % <size_t>LANES)
 
 
+cdef inline Py_ssize_t padded_size(const Geometry* g, Py_ssize_t channels) noexcept nogil:
+    """Of a line with its padding, and with all that the last strip reads."""
+    return round_up((g.x.outputs + (g.x.taps - 1) * g.x.dilation) * channels + (STRIP + 1) * LANES, LANES)
+
+
+cdef void few_channels(Line line, const Geometry* g) noexcept nogil:
+    """Several pixels to a vector, for a stride of 1. It uses the room for addresses for padded copies of the lines."""
+    cdef Py_ssize_t channels = line.channels, size = padded_size(g, channels), step = LANES // channels * channels
+    cdef Py_ssize_t length = g.x.outputs * channels, before = g.x.before * channels, row, tap, i, start, offset
+    cdef Py_ssize_t end = min(before + g.x.inputs * channels, size)
+    cdef float* padded = <float*>line.pixels
+    cdef const float* source
+    cdef vfloat[STRIP] sums
+    cdef vfloat weight, bias = splat(0)
+    cdef int[LANES] lanes
+    for i in range(LANES):
+        lanes[i] = i % channels
+    for row in range(line.filter_rows):
+        memset(padded + row * size, 0, size * sizeof(float))
+        if line.rows[row].image != NULL and before < end:
+            memcpy(padded + row * size + before, line.rows[row].image, (end - before) * sizeof(float))
+    if line.bias != NULL:
+        bias = permute(load_up_to(line.bias, channels), lanes)
+    for start from 0 <= start < length by STRIP * step:
+        for i in range(STRIP):
+            sums[i] = bias
+        for row in range(line.filter_rows):
+            source = padded + row * size + start
+            for tap in range(g.x.taps):
+                weight = permute(load_up_to(line.rows[row].weights + tap * line.tap_step, channels), lanes)
+                for i in range(STRIP):
+                    sums[i] = fma(load(source + i * step), weight, sums[i])
+                source += g.x.dilation * channels
+        for i in range(STRIP):
+            offset = start + i * step
+            if offset < length:
+                write_vector(&line, sums[i], offset, min(step, length - offset))
+
+
 cdef line_function choose_function(const Geometry* g, Py_ssize_t outputs) noexcept:
+    if 2 * outputs <= LANES and g.x.stride == 1:
+        return few_channels
     if outputs < LANES or g.x.dilation > 1 or g.x.stride > 2:
         return any_filter
     return three_taps if g.x.taps == 3 else five_taps if g.x.taps == 5 else any_filter
@@ -193,8 +236,10 @@ def _source_lanes(groups, depth, outputs):
     return np.array((firsts - firsts[:, :1]) * depth, np.intc)
 
 
-def suits(groups, depth, outputs):
-    is_narrow = groups > 1 and (depth == 1 or outputs < groups * LANES)
+def suits(groups, depth, outputs, stride):
+    if groups == 1:  # a filter on a grey picture
+        return depth == stride == 1 and 4 * outputs <= LANES
+    is_narrow = depth == 1 or outputs < groups * LANES
     return is_narrow and depth < LANES and _source_lanes(groups, depth, outputs).max() < LANES
 
 
@@ -236,6 +281,8 @@ cdef class DepthwiseConv(RangeKernel):
         cdef Geometry g = sized(self.geometry, sizes)
         cdef double vectors = <double>output_lines(&g) * g.x.outputs * ceil_div(self.outputs, LANES)
         cdef double cycles = vectors * tap_count(&g) * self.depth
+        if self.function == few_channels:
+            cycles /= LANES // self.outputs
         cdef Setup* setup = <Setup*>memory
         setup.geometry, setup.band = g, 1
         if self.pointwise is not None and vectors:
@@ -248,6 +295,8 @@ cdef class DepthwiseConv(RangeKernel):
         cdef const Geometry* g = &(<const Setup*>work).geometry
         cdef Py_ssize_t slots = g.z.taps * g.y.taps, most_rows = slots * self.depth, unit, k, i, number, slot, copy
         cdef Py_ssize_t entries = most_rows * (g.x.taps * STRIP if self.function == any_filter else sliding_span(g))
+        if self.function == few_channels:
+            entries = most_rows * padded_size(g, self.outputs) // 2
         cdef Py_ssize_t out_size = g.x.outputs * self.outputs, copy_size = round_up(g.x.inputs * self.outputs, LANES)
         cdef Py_ssize_t copies_size = most_rows * copy_size if self.source_lanes is not None else 0
         cdef Py_ssize_t band = (<const Setup*>work).band, end = min(stop * band, output_lines(g))

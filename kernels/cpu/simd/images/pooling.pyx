@@ -85,14 +85,19 @@ cdef inline void pool_channels(
 
 
 cdef inline void pool_line(Fold fold, Geometry g, float* out, const float* images, Box box) noexcept nogil:
-    cdef Py_ssize_t grouped = g.channels & -(CHAINS * LANES), x, channel
-    for x in range(g.x.outputs):
+    cdef Py_ssize_t x = 0, pixels, count, grouped, channel
+    while x < g.x.outputs:
         move_box(&g, &box, x)
+        pixels = 1
+        if g.x.stride == 1 and box.width == g.x.taps:  # whole windows side by side are as one pixel of many channels
+            pixels = min(g.x.inputs - box.column - (g.x.taps - 1) * g.x.dilation, g.x.outputs - x)
+        count = pixels * g.channels
+        grouped = count & -(CHAINS * LANES)
         for channel from 0 <= channel < grouped by CHAINS * LANES:
             pool_channels(fold, &g, out + channel, images + channel, &box, CHAINS, LANES)
-        for channel from grouped <= channel < g.channels by LANES:
-            pool_channels(fold, &g, out + channel, images + channel, &box, 1, g.channels - channel)
-        out += g.channels
+        for channel from grouped <= channel < count by LANES:
+            pool_channels(fold, &g, out + channel, images + channel, &box, 1, count - channel)
+        x, out = x + pixels, out + count
 
 
 cdef inline Peaks find_peaks(const Geometry* g, const float* images, const Box* box, Py_ssize_t count) noexcept nogil:
