@@ -1,5 +1,6 @@
 """The ops on lists of arrays."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -101,7 +102,8 @@ def unstack(tensor: Array, element_shape: Array) -> TensorList:
 def split(tensor: Array, lengths: Array, element_shape: Array, **_: Any) -> TensorList:
     if (lengths < 0).any() or lengths.sum() != len(tensor):
         raise InputError(f"the lengths {lengths.tolist()} must add up to the {len(tensor)} rows of the tensor")
-    return _of(np.split(tensor, np.cumsum(lengths))[:-1], element_shape)
+    bounds = itertools.pairwise(itertools.accumulate(lengths.tolist(), initial=0))
+    return _of([tensor[start:stop] for start, stop in bounds], element_shape)
 
 
 def length(source: TensorList) -> int:

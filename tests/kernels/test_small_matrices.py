@@ -22,6 +22,7 @@ def test_matches_lapack(function, dtype):
         ((2,), 5, 0),
         ((2,), 17, 1),
         ((2,), 45, 59),
+        ((2,), 21, 2),
     ]:
         matrices = rng.standard_normal((*batch, size, size))
         matrices = matrices @ matrices.mT + np.eye(size) if function == "cholesky" else matrices
@@ -160,8 +161,8 @@ def test_a_matrix_is_factorised_alike_whatever_its_neighbours():
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_large_triangular_systems(function, dtype):
     rng = np.random.default_rng(0)
-    matrices, rhs = (rng.standard_normal((*shape, 2)).view(dtype)[..., 0] for shape in ((2, 70, 70), (70, 5)))
-    matrices += 20 * np.eye(70)
+    matrices, rhs = (rng.standard_normal((*shape, 2)).view(dtype)[..., 0] for shape in ((2, 170, 170), (170, 5)))
+    matrices += 20 * np.eye(170)
     expected = np.linalg.solve((np.tril if function == "lower_solve" else np.triu)(matrices), rhs)
     np.testing.assert_allclose(linalg(matrices, rhs, function=function)[0], expected, 1e-9)
 

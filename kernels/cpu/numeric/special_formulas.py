@@ -43,16 +43,35 @@ def in_doubles(formula: Callable[..., Term]) -> Callable[..., Term]:
     return lambda *operands: formula(*(x.to("float64") for x in operands)).to(operands[0].dtype)
 
 
-def _angle(y: Term, x: Term) -> Term:
-    """Of a point in the first quadrant, by Taylor's series on an eighth of it."""
-    low, high = y.apply("minimum", x), y.apply("maximum", x)
-    ratio = low.apply("minimum", 1).where(low.equals(0) | low.equals(math.inf), low / high)
+# Chebyshev fits of (atan(z) - z) / z**3 in z**2, for |z| up to tan(pi / 8).
+_ARCTANGENT = {
+    "float32": [-0.3333333176, 0.1999954041, -0.1426395317, 0.1074370526, -0.0645184128],
+    "float64": [
+        *(-0.3333333333333333, 0.19999999999995519, -0.14285714284666184, 0.11111111015227572, -0.09090904576954117),
+        *(0.07692183163650894, -0.06664511064599371, 0.05858145587628202, -0.050854323376990765, 0.0392311556198723),
+        -0.01917627151752634,
+    ],
+}
+
+
+def _octant_angle(ratio: Term, is_steep: Term) -> Term:
+    """Of a point in the first quadrant, from its smaller coordinate over its larger."""
     is_far = ratio > math.tan(math.pi / 8)
     z = ((ratio - 1) / (ratio + 1)).where(is_far, ratio)
-    square, terms = z * z, range(1, 9 if x.dtype == "float32" else 20)
-    near = z * square * polynomial(square, [(-1) ** k / (2 * k + 1) for k in terms]) + z
+    square = z * z
+    near = z * square * polynomial(square, _ARCTANGENT[z.dtype]) + z
     angle = (near + math.pi / 4).where(is_far, near)
-    return (-angle + math.pi / 2).where(y > x, angle)
+    return (-angle + math.pi / 2).where(is_steep, angle)
+
+
+def _angle(y: Term, x: Term) -> Term:
+    low, high = y.apply("minimum", x), y.apply("maximum", x)
+    return _octant_angle(low.apply("minimum", 1).where(low.equals(0) | low.equals(math.inf), low / high), y > x)
+
+
+def _atan(x: Term) -> Term:
+    size = abs(x)
+    return odd(_octant_angle(size.apply("minimum", x.like(1) / size), size > 1), x)
 
 
 def _atan2(y: Term, x: Term) -> Term:
@@ -158,7 +177,7 @@ ANY_FLOAT: dict[str, Callable[..., Any]] = {
     "acosh": _acosh,
     "asin": lambda x: odd(_angle(abs(x), _other_leg(x)), x),
     "asinh": _asinh,
-    "atan": lambda x: odd(_angle(abs(x), x.like(1)), x),
+    "atan": _atan,
     "atan2": _atan2,
     "atanh": _atanh,
     "cosh": _cosh,

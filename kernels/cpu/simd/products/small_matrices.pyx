@@ -12,7 +12,9 @@ from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, divide
 from tfthaw.kernels.cpu.simd.vectors.doubles cimport DOUBLE_LANES, fma, load, splat, store, vdouble
 
 cdef enum:
-    MOST = 64  # rows or columns
+    MOST = 160  # rows or columns
+    UNBLOCKED = 20  # the most rows that are eliminated one column at a time
+    PANEL = 8  # columns of a larger matrix, after which the rest of it is brought up to date
     WIDEST = 4  # vectors of sums that are kept in registers
     SPARE = 5  # matrices that an exponential needs
 
@@ -91,8 +93,12 @@ cdef inline double eliminate(
 ) noexcept nogil:
     """Turn `a` into its LU factors, and return its determinant. The rows of `b` follow the pivoting in any case."""
     cdef double determinant = 1, factor
-    cdef int k, i, j, pivot
+    cdef int k, i, j, pivot, first = 0, end = n if n <= UNBLOCKED else PANEL
     for k in range(n):
+        if k == end:
+            for i in range(first + 1, n):
+                subtract_rows(a + i * n + k, n - k, a + first * n + k, n, a + i * n + first, 1, min(i, k) - first)
+            first, end = k, min(k + PANEL, n)
         pivot = k
         for i in range(k + 1, n):
             pivot = i if fabs(a[i * n + k]) > fabs(a[pivot * n + k]) else pivot
@@ -108,8 +114,10 @@ cdef inline double eliminate(
             continue
         for i in range(k + 1, n):
             a[i * n + k] = factor = a[i * n + k] / a[k * n + k]
-            subtract(a + i * n, a + k * n, factor, k + 1, n)
-            subtract(b + i * columns, b + k * columns, factor, 0, columns if solves else 0)
+            subtract(a + i * n, a + k * n, factor, k + 1, end)
+            subtract(b + i * columns, b + k * columns, factor, 0, columns if solves and n <= UNBLOCKED else 0)
+    for i in range(1, n if solves and n > UNBLOCKED else 0):
+        subtract_rows(b + i * columns, columns, b, columns, a + i * n, 1, i)
     return determinant
 
 
