@@ -1,11 +1,10 @@
 """Questions that passes ask about where a value comes from."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 from tfthaw.graph import ops
 from tfthaw.graph.builder import CORE_OPS
-from tfthaw.graph.ir import CoreOp, Graph, Node, Operation, Value
+from tfthaw.graph.ir import CoreOp, Node, Operation, Value
 from tfthaw.kernels.dtypes import Array
 
 ELEMENTWISE_OPS: tuple[CoreOp, ...] = tuple(op for op in CORE_OPS.values() if op.elementwise)
@@ -21,14 +20,6 @@ def made_by(value: Value, *operations: Operation) -> Node | None:
     """The node that makes a value, if it is one of these ops or functions."""
     node = value.node
     return node if node is not None and (node.op in operations or node.operation in operations) else None
-
-
-def count_uses(graph: Graph) -> Counter[Value]:
-    """How often each value is an operand or a result, in the graph and all its regions."""
-    regions = [graph, *(region for node in graph.walk() for region in node.regions)]
-    uses = Counter(value for node in graph.walk() for value in node.inputs)
-    uses.update(value for region in regions for value in region.outputs)
-    return uses
 
 
 def either_way(value: Value, function: str) -> Iterator[tuple[Value, Value]]:

@@ -9,8 +9,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfthaw.exporter.converters.textual.letter_case import CASED, FINAL_SIGMA, IGNORED, SIGMA, UNCASED
-from tfthaw.exporter.converters.textual.unicode import CODE_POINTS, SURROGATES
+from tfthaw.exporter.converters.textual.unicode import CODE_POINTS
 from tfthaw.kernels.host.textual.letter_case import TABLE
+from tfthaw.kernels.host.textual.unicode import SURROGATES
 
 CHARACTERS = [chr(point) for point in range(1, CODE_POINTS) if point not in SURROGATES]
 

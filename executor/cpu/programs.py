@@ -1,6 +1,7 @@
 """Chains of elementwise nodes as programs for the fused kernel, or for a scatter that computes its own updates."""
 
 import functools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tfthaw.executor.cpu.products import match_product
@@ -47,11 +48,14 @@ def _program(dtypes: tuple[DType, ...], steps: tuple[Step, ...], result: int) ->
     return Program(dtypes, steps, [result])
 
 
+def step_of(node: Node, arguments: Iterable[int]) -> Step:
+    """For a node that has a `kernel_function`."""
+    return Step(kernel_function(node) or "", tuple(arguments), node.attrs.get("parameters", ()))
+
+
 def program_of(node: Node) -> Program:
-    """Of one node that has a `kernel_function`."""
     count = len(node.inputs)
-    step = Step(kernel_function(node) or "", tuple(range(count)), node.attrs.get("parameters", ()))
-    return _program(tuple(value.dtype for value in node.inputs), (step,), count)
+    return _program(tuple(value.dtype for value in node.inputs), (step_of(node, range(count)),), count)
 
 
 def as_program(node: Node, context: MatchContext) -> Chain | None:
@@ -63,10 +67,7 @@ def as_program(node: Node, context: MatchContext) -> Chain | None:
         return bool(kernel_function(each)) and not may_fail(each) and not match_product(each.outputs[0], context)
 
     members, leaves, arguments = find_chain(node, context, may_join, LONGEST_CHAIN)
-    steps = tuple(
-        Step(kernel_function(each) or "", used, each.attrs.get("parameters", ()))
-        for each, used in zip(members, arguments, strict=True)
-    )
+    steps = tuple(step_of(each, used) for each, used in zip(members, arguments, strict=True))
     return Chain(_program(tuple(value.dtype for value in leaves), steps, len(leaves) + len(steps) - 1), leaves, members)
 
 

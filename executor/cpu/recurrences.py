@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -12,9 +11,9 @@ from tfthaw.executor.cpu.programs import kernel_function, may_fail, program_of
 from tfthaw.executor.patterns.counters import Counters, Limit, Progression
 from tfthaw.executor.patterns.views import stretched, view_of
 from tfthaw.executor.planning.selection import KernelCall, MatchContext, is_plain
-from tfthaw.graph import ops, sizes
+from tfthaw.graph import loops, ops, sizes
 from tfthaw.graph.ir import Effect, Node, Origin, Value
-from tfthaw.graph.matching import made_by, uniform
+from tfthaw.graph.matching import uniform
 from tfthaw.graph.passes.affine import has_constant_weights
 from tfthaw.graph.sizes import Size
 from tfthaw.kernels.cpu.indexed.gather import gather
@@ -25,7 +24,6 @@ from tfthaw.kernels.cpu.simd.products.recurrence import Recurrence
 MOST_NODES = 100
 WIDEST_ROW = 4096
 MOST_WEIGHTS = 160_000  # more crowd the second-level cache, and threads do better to share each product's columns
-_SETS_ONE_STEP: dict[str, Any] = {"combiner": "replace", "axis": 0, "vectors": False, "out_of_range": "error"}
 
 
 class _UnsuitableError(Exception):
@@ -198,20 +196,18 @@ def _fail(faults: Sequence[tuple[Origin, bool]], access: int, index: int, length
     (origin, writes), rows, place = faults[access], np.empty(length), np.array(index)
     try:
         if writes:
-            scatter(rows, place, np.zeros(()), **_SETS_ONE_STEP)
+            scatter(rows, place, np.zeros(()), combiner="replace")
         gather(rows, place, axis=0, batch_dims=0)
     except Error as error:
         raise error.at(*origin) from None
 
 
-def _sequence_write(loop: Node, position: int, context: MatchContext) -> Node | None:
+def _sequence_write(loop: Node, position: int) -> Node | None:
     """The scatter that sets one step of this state, if the state starts as zeros and the loop does not read it."""
-    before, after = loop.regions[1].inputs[position], loop.regions[1].outputs[position]
-    node, start = made_by(after, ops.scatter), uniform(loop.inputs[position])
-    if node is None or node.attrs != _SETS_ONE_STEP or start is None or any(start.tobytes()):
+    sequence, write = loop.regions[1].outputs[position], loops.row_write(loop, position)
+    if write is None or (start := uniform(loop.inputs[position])) is None or any(start.tobytes()):
         return None
-    is_unread = node.inputs[0] is before and context.uses[before] == context.uses[after] == 1
-    return node if is_unread and before.rank > 1 and node.inputs[2].sizes == before.sizes[1:] else None
+    return sequence.node if sequence.rank > 1 and write[1].sizes == sequence.sizes[1:] else None
 
 
 def _is_simple(loop: Node) -> bool:
@@ -230,7 +226,7 @@ def recurrence(loop: Node, context: MatchContext) -> KernelCall | None:
     if not _is_simple(loop):
         return None
     counters, positions = Counters(loop), range(len(loop.inputs))
-    writes = {k: write for k in positions if (write := _sequence_write(loop, k, context))}
+    writes = {k: write for k in positions if (write := _sequence_write(loop, k))}
     states = [k for k in positions if k not in writes and k not in counters.by_position]
     limits = counters.limits()
     if not limits or not states or not all(loop.inputs[k].rank for k in states):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tfthaw.errors import ShapeError
-from tfthaw.executor.cpu.programs import kernel_function, may_fail
+from tfthaw.executor.cpu.programs import kernel_function, may_fail, step_of
 from tfthaw.graph import ops
 from tfthaw.graph.builder import multiple_core_op
 from tfthaw.graph.ir import Effect, Graph, Node, Value
@@ -20,7 +20,7 @@ from tfthaw.graph.ops.stateful import state
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.graph.types import Type
 from tfthaw.kernels.cpu.indexed.row_updates import UpdateRows
-from tfthaw.kernels.cpu.numeric.programs import Program, Step
+from tfthaw.kernels.cpu.numeric.programs import Program
 from tfthaw.kernels.cpu.runtime.operands import plain
 from tfthaw.kernels.dtypes import Array
 from tfthaw.kernels.state import update_together
@@ -100,10 +100,7 @@ def _row_update(body: Graph) -> RowUpdate | None:
         return None
     dtypes = [*(state.content_of(handle).dtype for handle in handles), *(x.dtype for x in updates + scalars)]
     numbers |= {node.outputs[0]: k for k, node in enumerate(members, len(dtypes))}
-    steps = [
-        Step(kernel_function(node) or "", tuple(numbers[x] for x in node.inputs), node.attrs.get("parameters", ()))
-        for node in members
-    ]
+    steps = [step_of(node, (numbers[x] for x in node.inputs)) for node in members]
     program = Program(dtypes, steps, [numbers[node.inputs[2]] for node in writes])
     return RowUpdate(program, [*handles, *updates, *scalars, indices])
 

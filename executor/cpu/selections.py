@@ -7,7 +7,7 @@ from tfthaw.graph import guards, ops
 from tfthaw.graph.builder import core_op
 from tfthaw.graph.checks import integer_in
 from tfthaw.graph.ir import Graph, Node, Value
-from tfthaw.graph.matching import count_uses, made_by
+from tfthaw.graph.matching import made_by
 from tfthaw.graph.ops.layout import END
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.graph.types import TensorType, Type
@@ -49,6 +49,6 @@ class _Selector(Rewriter):
 
 def select_without_sorting(graph: Graph) -> Graph:
     found = {node: sorting for node in graph.walk() if (sorting := _sorting_behind(node))}
-    uses = count_uses(graph) if found else {}
-    slices = {node: sorting for node, sorting in found.items() if sum(uses[x] for x in sorting.outputs) == 1}
+    uses = graph.use_counts() if found else {}
+    slices = {node: sorting for node, sorting in found.items() if sum(uses.get(x, 0) for x in sorting.outputs) == 1}
     return _Selector(slices).apply(graph) if slices else graph

@@ -8,10 +8,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from tfthaw.executor.cpu.programs import kernel_function, may_fail
+from tfthaw.executor.cpu.programs import kernel_function, may_fail, step_of
 from tfthaw.graph.builder import multiple_core_op
 from tfthaw.graph.ir import Effect, Graph, Node, Value
-from tfthaw.graph.matching import count_uses
 from tfthaw.graph.ops import control
 from tfthaw.graph.ops.stateful import state
 from tfthaw.graph.rewriter import Rewriter
@@ -140,14 +139,7 @@ class _Region:
         inputs = len(operands) + len(writes)
         numbers = {value: k for k, value in (*enumerate(operands), *enumerate(made, inputs))}
         numbers |= {value: len(operands) + resources.index(resource) for value, resource in read.items()}
-        steps = [
-            Step(
-                kernel_function(node) or "",
-                tuple(numbers[value] for value in node.inputs),
-                node.attrs.get("parameters", ()),
-            )
-            for node in members
-        ]
+        steps = [step_of(node, (numbers[value] for value in node.inputs)) for node in members]
         outputs = []
         for stored, node in enumerate(writes, len(operands)):
             if node.op is state.update:
@@ -175,6 +167,6 @@ def fuse_updates(graph: Graph) -> Graph:
     if not any(map(_is_suitable, graph.walk())):
         return graph
     regions = [graph, *(region for node in graph.walk() for region in node.regions)]
-    uses = count_uses(graph)
+    uses = Counter(graph.use_counts())
     updates = [update for region in regions for update in _Region(region, uses).updates()]
     return _Fuser(updates).apply(graph) if updates else graph

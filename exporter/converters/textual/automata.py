@@ -11,11 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfthaw.errors import UnsupportedError
-from tfthaw.exporter.converters.textual.unicode import CODE_POINTS, MALFORMED, SURROGATES
+from tfthaw.exporter.converters.textual.unicode import CODE_POINTS, MALFORMED
 from tfthaw.kernels.dtypes import Array
 from tfthaw.kernels.host.textual.regex import with_re2
 from tfthaw.kernels.host.textual.regex.compiler import LeftToRe2Error, Parser
 from tfthaw.kernels.host.textual.regex.machine import Opcode
+from tfthaw.kernels.host.textual.unicode import SURROGATES
 
 END = MALFORMED - 1  # stands behind each string
 MATCH_END = 1  # the mark. Those of the group k are 2k and 2k + 1.

@@ -14,9 +14,9 @@ from tfthaw.graph.ir import Value
 from tfthaw.graph.types import Type
 from tfthaw.kernels.dtypes import INT32, Array
 from tfthaw.kernels.host.textual import unicode
+from tfthaw.kernels.host.textual.unicode import SURROGATES
 
 CODE_POINTS = 0x110000
-SURROGATES = range(0xD800, 0xE000)
 CONTINUATIONS = range(0x80, 0xC0)
 MALFORMED = -1
 

@@ -13,19 +13,19 @@ from tfthaw.kernels.host.textual.rows import elements, lengths_of, split_rows, s
 _UNITS = {"utf-8": 1, "utf-16-be": 2, "utf-32-be": 4}  # of the encodings that are compiled
 
 # No decoder gives a lone surrogate, so one stands for each malformed sequence, and tells its length.
-_SURROGATES = range(0xD800, 0xE000)
+SURROGATES = range(0xD800, 0xE000)
 _MARK_FAULTS = "tfthaw.mark"
 
 
 def _mark(error: Any) -> tuple[str, int]:
-    return chr(_SURROGATES[error.end - error.start]), error.end
+    return chr(SURROGATES[error.end - error.start]), error.end
 
 
 codecs.register_error(_MARK_FAULTS, _mark)
 
 
 def _is_surrogate(points: Array) -> Array:
-    return (points >= _SURROGATES.start) & (points < _SURROGATES.stop)
+    return (points >= SURROGATES.start) & (points < SURROGATES.stop)
 
 
 def _repair(points: Array, bad: Array, errors: str, replacement: int) -> tuple[Array, Array]:
@@ -39,7 +39,7 @@ def _byte_lengths(points: Array, encoding: str) -> Array:
     distinct, places = np.unique(points, return_inverse=True)
     mark = len("".encode(encoding))
     lengths = [
-        point - _SURROGATES.start if point in _SURROGATES else len(chr(point).encode(encoding, "replace")) - mark
+        point - SURROGATES.start if point in SURROGATES else len(chr(point).encode(encoding, "replace")) - mark
         for point in distinct.tolist()
     ]
     return np.array(lengths, INT64)[places]

@@ -1,5 +1,6 @@
 """Ops that work on the separate elements of each window: patch extraction and morphological dilation."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -89,7 +90,10 @@ class _Dilation:
         self.x = ops.ensure_shape(layout.enter(x), shape=(None, None, None, channels), rule=rule)
         self.strides, self.rates = layout.spatial(strides, "strides"), layout.spatial(rates, "rates")
         self.padding, self.lowest = layout.padding(padding), ops.constant(dtypes.finite_range(x.dtype)[0], x.dtype)
-        self.windows = Windows(self.x, self.window, self.strides, self.padding, self.rates)
+
+    @functools.cached_property
+    def windows(self) -> Windows:
+        return Windows(self.x, self.window, self.strides, self.padding, self.rates)
 
     def sums(self) -> Value:
         """Those of which it takes the largest: [batch, height, width, taps, channels]."""
@@ -99,6 +103,7 @@ class _Dilation:
 
     def tap_by_tap(self) -> Value:
         """The result for floats, in no more memory than it needs itself."""
+        sliding.output_sizes(self.padding, self.x.dims[1:-1], self.window, self.strides, self.rates)  # as a check
         paddings, reaches = [], []
         for axis, (window, stride, rate) in enumerate(zip(self.window, self.strides, self.rates, strict=True)):
             size, extent = ops.as_index(ops.dim(self.x, 1 + axis)), sliding.extent(window, rate)

@@ -9,6 +9,7 @@ from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint64_t
 from libc.string cimport memset
 
 from tfthaw.kernels.cpu.runtime.kernel cimport BAD_VALUE, NO_MEMORY, OK, Status
+from tfthaw.kernels.cpu.runtime.numbers cimport put_index
 from tfthaw.kernels.cpu.runtime.pool cimport scratch
 from tfthaw.kernels.cpu.simd.elementwise.loops cimport Instruction, execute
 from tfthaw.kernels.cpu.simd.products.epilogue cimport Epilogue, Finish
@@ -68,13 +69,6 @@ cdef struct Block:
 cdef struct Fault:
     Py_ssize_t access
     int64_t index
-
-
-cdef inline void store_integer(char* target, Py_ssize_t place, Py_ssize_t item_size, int64_t value) noexcept nogil:
-    if item_size == 4:
-        (<int32_t*>target)[place] = <int32_t>value
-    else:
-        (<int64_t*>target)[place] = value
 
 
 cdef void multiply_rows(const Step* step, const Product* product, const Block* block) noexcept nogil:
@@ -185,7 +179,7 @@ cdef class Recurrence(RangeKernel):
     cdef Status run(self, const void* memory, char** operands) noexcept nogil:
         cdef const Setup* setup = <const Setup*>memory
         cdef const Py_ssize_t* lengths = <const Py_ssize_t*>(setup + 1)
-        cdef int64_t duration = self.duration(operands), written
+        cdef int64_t duration = self.duration(operands), written, last
         cdef const Counter* counter
         cdef const Access* access
         cdef Py_ssize_t k
@@ -193,9 +187,8 @@ cdef class Recurrence(RangeKernel):
             return BAD_VALUE
         for k in range(self.counter_count):
             counter = self.counters + k
-            store_integer(
-                operands[counter.operand], 0, counter.item_size, self.value_at(counter.progression, duration, operands)
-            )
+            last = self.value_at(counter.progression, duration, operands)
+            put_index(operands[counter.operand], counter.item_size == 8, 0, last)
         for k in range(self.access_count):
             access = self.accesses + k
             written = duration if self.progressions[access.progression].stride else min(duration, 1)
@@ -254,4 +247,4 @@ cdef class Recurrence(RangeKernel):
                     registers[step.result] = block.operands[step.source] + row * step.source_stride * step.item_size
                 else:
                     for row in range(block.rows):
-                        store_integer(registers[step.result], row, step.item_size, index)
+                        put_index(registers[step.result], step.item_size == 8, row, index)
