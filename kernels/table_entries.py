@@ -136,6 +136,7 @@ class DenseEntries(Entries):
 
     is_taken: Array
     was_taken: Array  # by an entry that has been removed
+    left_behind: Array | None  # a value for each bucket, from the first removal on: TensorFlow exports those too
 
     def __init__(self, layout: Layout) -> None:
         self.places = np.empty(0, np.int64)
@@ -145,10 +146,15 @@ class DenseEntries(Entries):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self.is_taken, self.was_taken = self.is_taken.copy(), self.was_taken.copy()
+        self.left_behind = None if self.left_behind is None else self.left_behind.copy()
 
     def _clear_buckets(self, count: int) -> None:
         check_tensor_size((count,), 2)
         self.is_taken, self.was_taken = np.zeros(count, np.uint8), np.zeros(count, bool)
+        self.left_behind = None
+
+    def _zeros(self) -> Array:
+        return dtypes.zeros((len(self.is_taken), *self.layout.value_shape), self.layout.value_dtype)
 
     def _keep_rows(self, rows: Array) -> None:
         super()._keep_rows(rows)
@@ -177,10 +183,14 @@ class DenseEntries(Entries):
     def _remove_rows(self, rows: Array) -> None:
         super()._remove_rows(rows)
         self.is_taken[self.places[rows]], self.was_taken[self.places[rows]] = False, True
+        if self.left_behind is None:
+            self.left_behind = self._zeros()
+        self.left_behind[self.places[rows]] = self.values[rows]
 
     def load(self, keys: Array, values: Array) -> None:
         self._clear_buckets(len(keys))
         self.was_taken = are_marks(keys, self.layout.reserved[1:], self.layout)
+        self.left_behind = values.copy() if self.was_taken.any() else None
         places = np.flatnonzero(~are_marks(keys, self.layout.reserved, self.layout))
         Entries.insert(self, keys[places], values[places])
         self.places[self._rows(keys[places])] = places
@@ -190,6 +200,6 @@ class DenseEntries(Entries):
         layout, places = self.layout, self.places[self.is_present]
         marks = np.array(layout.reserved, layout.key_dtype).reshape(len(layout.reserved), *layout.key_shape)
         keys = marks[self.was_taken * (len(marks) - 1)]
-        values = dtypes.zeros((len(keys), *layout.value_shape), layout.value_dtype)
+        values = self._zeros() if self.left_behind is None else self.left_behind.copy()
         keys[places], values[places] = self.listed()
         return keys.reshape(-1, math.prod(layout.key_shape)), values.reshape(len(keys), math.prod(layout.value_shape))

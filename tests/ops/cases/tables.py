@@ -185,7 +185,7 @@ def buckets(keys, values, marks):
         use("LookupTableInsert", keys[2:], values[2:]),
         export,
         use("LookupTableRemove", keys[1:2]),
-        lambda: export()[0],
+        export,
     )
 
 
