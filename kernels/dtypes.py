@@ -39,6 +39,10 @@ def kind_of(dtype: DType) -> str:
     return "f" if is_bfloat16(dtype) else dtype.kind
 
 
+def is_byte(dtype: DType) -> bool:
+    return dtype.kind in "iu" and dtype.itemsize == 1
+
+
 def is_half(dtype: DType) -> bool:
     return dtype.itemsize == 2 and is_float(dtype)
 

@@ -10,16 +10,20 @@ from tfthaw.graph import ops, sizes
 from tfthaw.graph.ir import CoreOp, Node
 from tfthaw.graph.matching import made_by
 from tfthaw.graph.ops.neural import convolution, images, networks, pooling
+from tfthaw.graph.passes.retyping import is_byte_max_pool
 from tfthaw.kernels.cpu.neural.convolution import conv_filter_gradient
 from tfthaw.kernels.cpu.simd.images.conv_gradient import FilterGradient
 from tfthaw.kernels.cpu.simd.images.pooling import ArgPool, Pool, PoolGradient
 from tfthaw.kernels.cpu.simd.images.resize import CropAndResize, Resize, WeightedTaps
 from tfthaw.kernels.cpu.simd.lines.normalize import ResponseNorm
+from tfthaw.kernels.cpu.simd.quantised.pooling import ByteMaxPool
 from tfthaw.kernels.dtypes import FLOAT32, INT32, INT64, Array
 
 
 def pool(node: Node, context: MatchContext) -> KernelCall | None:
     x = node.inputs[0]
+    if is_byte_max_pool(node):
+        return KernelCall(ByteMaxPool(*as_images(x, node.attrs["window"], node), x.dtype.kind == "i"), [x])
     if x.dtype != FLOAT32 or x.rank not in (3, 4, 5):
         return None
     geometry = as_images(x, node.attrs["window"], node)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tfthaw.executor.cpu.products import match_product
+from tfthaw.executor.cpu.quantised import match_layer
 from tfthaw.executor.patterns.chains import find_chain
 from tfthaw.executor.patterns.scatters import Updates, leads, picked, split_after
 from tfthaw.executor.planning.selection import MatchContext
@@ -64,7 +65,9 @@ def as_program(node: Node, context: MatchContext) -> Chain | None:
         return None
 
     def may_join(each: Node) -> bool:
-        return bool(kernel_function(each)) and not may_fail(each) and not match_product(each.outputs[0], context)
+        if not kernel_function(each) or may_fail(each):
+            return False
+        return not (match_product(each.outputs[0], context) or match_layer(each.outputs[0], context))
 
     members, leaves, arguments = find_chain(node, context, may_join, LONGEST_CHAIN)
     steps = tuple(step_of(each, used) for each, used in zip(members, arguments, strict=True))

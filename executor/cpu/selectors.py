@@ -7,6 +7,7 @@ from tfthaw.executor.cpu import lines
 from tfthaw.executor.cpu.images import IMAGE_SELECTORS, weighted_taps
 from tfthaw.executor.cpu.products import product
 from tfthaw.executor.cpu.programs import as_program, computed_updates
+from tfthaw.executor.cpu.quantised import quantised_layer
 from tfthaw.executor.cpu.recurrences import recurrence
 from tfthaw.executor.cpu.word_products import word_product
 from tfthaw.executor.patterns.copies import COPYING_OPS, pieces_of
@@ -100,13 +101,16 @@ def assertion(node: Node, context: MatchContext) -> KernelCall | None:
 
 
 SELECTORS: dict[CoreOp, Sequence[Selector]] = {
-    **dict.fromkeys([convolution.conv, ops.matmul], (word_product, product)),
+    **dict.fromkeys([convolution.conv, ops.matmul], (quantised_layer, word_product, product)),
     networks.layer_norm: (product,),
-    **dict.fromkeys([ops.unary, ops.binary, networks.activation], (product, chain)),
-    **dict.fromkeys([ops.compare, ops.cast, fixed_point.rescale], (chain,)),
+    **dict.fromkeys([ops.unary, networks.activation], (product, chain)),
+    ops.binary: (product, quantised_layer, chain),
+    ops.cast: (quantised_layer, chain),
+    **dict.fromkeys([ops.compare, fixed_point.rescale], (chain,)),
     **dict.fromkeys(COPYING_OPS, (copy,)),
     **dict.fromkeys([*RESHAPING_OPS, ops.ensure_shape], ()),  # they take no step, and kernels see through them
-    **dict.fromkeys([ops.gather, ops.gather_nd], (gather,)),
+    ops.gather: (quantised_layer, gather),
+    ops.gather_nd: (gather,),
     ops.scatter: (scatter,),
     ops.select: (lines.one_hot, chain),
     ops.reduce: (

@@ -10,7 +10,8 @@ from tfthaw.graph.ops.neural import convolution
 from tfthaw.graph.passes.affine import has_constant_weights
 from tfthaw.graph.passes.retyping import INT16, fits_int16
 from tfthaw.kernels.cpu.runtime.views import View
-from tfthaw.kernels.cpu.simd.products.word_products import WORDS, PackedWords, WordConv, WordMatMul
+from tfthaw.kernels.cpu.simd.products.word_products import WordConv, WordMatMul
+from tfthaw.kernels.cpu.simd.products.word_tiles import WORDS, PackedWords
 from tfthaw.kernels.dtypes import FLOAT32, FLOAT64, INT32, Array, DType, is_bfloat16
 
 

@@ -1,5 +1,6 @@
 """Builds the ops that have no GPU kernel of their own from ops that have one."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from tfthaw.executor.planning.selection import has_plain_operands
@@ -10,6 +11,7 @@ from tfthaw.graph.ops.indexed import rounds
 from tfthaw.graph.ops.neural import convolution, networks
 from tfthaw.graph.ops.neural.networks import sum_nearby
 from tfthaw.graph.ops.reductions import Reduction
+from tfthaw.graph.passes.retyping import short_bound
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.graph.weights import Weights
 from tfthaw.kernels import dtypes
@@ -51,8 +53,16 @@ def _is_widened(product: Node) -> bool:
     return dtypes.is_bfloat16(a.dtype)
 
 
+def _is_exact_in_float64(node: Node) -> bool:
+    """Whether it is a product of short integers, which cuBLAS does not have."""
+    if node.op not in PRODUCTS or node.outputs[0].dtype != dtypes.INT32 or not has_plain_operands(node):
+        return False
+    left, right = map(short_bound, node.inputs)
+    return bool(left and right and left * right * (node.inputs[1].size or math.inf) < 2**53)
+
+
 def _expands(node: Node) -> bool:
-    if node.op is rounds:
+    if node.op is rounds or _is_exact_in_float64(node):
         return True
     if (node.op not in EXPANSIONS and node.op not in PRODUCTS) or not has_plain_operands(node):
         return False
@@ -64,11 +74,11 @@ class _Expander(Rewriter):
         super().__init__()
         self.weights = weights
 
-    def _widened(self, x: Value) -> Value:
+    def _widened(self, x: Value, dtype: dtypes.DType = dtypes.FLOAT32) -> Value:
         """The builder would leave the cast of a large constant to every run."""
         if x.const is None:
-            return ops.cast(x, dtype=dtypes.FLOAT32)
-        return ops.constant(self.weights.derive(x, "float32", lambda: x.array.astype(dtypes.FLOAT32)))
+            return ops.cast(x, dtype=dtype)
+        return ops.constant(self.weights.derive(x, dtype.name, lambda: x.array.astype(dtype)))
 
     def rewrite(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
         if not _expands(node):
@@ -76,6 +86,9 @@ class _Expander(Rewriter):
         if node.op is rounds:
             return rounds_by_sorting(*inputs)
         name, dtype = node.op, inputs[0].dtype
+        if dtypes.is_integer(dtype):
+            (sums,) = self.copy(node, [self._widened(x, dtypes.FLOAT64) for x in inputs])
+            return [ops.cast(ops.cast(sums, dtype=dtypes.INT64), dtype=dtype)]
         wide = [self._widened(x) if dtypes.is_half(dtype) else x for x in inputs]
         result = EXPANSIONS[name](*wide, **node.attrs) if name in EXPANSIONS else self.copy(node, wide)[0]
         return [ops.cast(result, dtype=dtype)]

@@ -44,8 +44,11 @@ def ceil(x: Value) -> Value:
 
 
 def round_half_away(x: Value) -> Value:
-    whole = floor(abs(x))
-    return ops.apply("sign", x) * ops.where(abs(x) - whole >= 0.5, whole + 1, whole)
+    """Adding a half itself would round up the number just below it."""
+    if x.dtype.itemsize < 4:
+        return ops.cast(round_half_away(ops.cast(x, dtype=np.float32)), dtype=x.dtype)
+    size = floor(abs(x) + np.nextafter(x.dtype.type(0.5), 0))
+    return ops.where(x < 0, -size, size)
 
 
 def pixel_index(position: Value, size: Size) -> Value:

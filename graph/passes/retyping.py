@@ -18,6 +18,7 @@ from tfthaw.kernels.dtypes import FLOAT32, FLOAT64, INT32, Array
 
 INT16 = np.dtype(np.int16)
 LARGEST_EXPANDED_POWER = 16
+WIDEST_BYTE_POOL = 32
 
 _PRODUCTS = (ops.matmul, convolution.conv)
 _ORDERINGS = (ops.arg_reduce, ops.top_k, ops.searchsorted)
@@ -36,10 +37,11 @@ _WIDENED = {
 
 def fits_int16(array: Array) -> bool:
     """Whether int16 holds each element exactly."""
-    return bool(array.size and array.min() >= -(2**15) and array.max() < 2**15 and (array == array.astype(INT16)).all())
+    is_in_range = array.size and array.min() >= -(2**15) and array.max() < 2**15
+    return bool(is_in_range and (dtypes.is_integer(array.dtype) or (array == array.astype(INT16)).all()))
 
 
-def _short_bound(value: Value) -> int | None:
+def short_bound(value: Value) -> int | None:
     """A bound on the sizes of the elements, if they are sure to be whole numbers that int16 holds."""
     if value.const is not None:
         return max(int(value.const.max()), -int(value.const.min())) if fits_int16(value.const) else None
@@ -58,15 +60,15 @@ def _before_exact_cast(value: Value) -> Value:
 
 
 def _less_offset(value: Value) -> tuple[Value, Array]:
-    """A float as something less a constant, as a quantised number is less its zero point."""
+    """A value as something less a constant, as a quantised number is less its zero point."""
     node = made_by(value, "sub")
-    if node and node.inputs[1].const is not None and value.dtype.kind == "f":
+    if node and node.inputs[1].const is not None and (value.dtype.kind == "f" or value.dtype == INT32):
         return node.inputs[0], node.inputs[1].const
     return value, np.zeros((), INT16)
 
 
 def _as_int32(value: Value) -> Value:
-    """One that has a `_short_bound`, by way of int16, at which the kernel takes it."""
+    """One that has a `short_bound`, by way of int16, at which the kernel takes it."""
     if value.const is not None:
         return ops.cast(value, dtype=INT32)
     value, offset = _less_offset(value)
@@ -90,7 +92,7 @@ def _is_short_product(node: Node | None) -> bool:
     dtype = node.outputs[0].dtype
     if not (dtypes.is_integer(dtype) or dtype in (FLOAT32, FLOAT64)):
         return False
-    if (left := _short_bound(node.inputs[0])) is None or (right := _short_bound(node.inputs[1])) is None:
+    if (left := short_bound(node.inputs[0])) is None or (right := short_bound(node.inputs[1])) is None:
         return False
     if dtypes.is_integer(dtype) and dtype.itemsize <= 4:  # they wrap alike
         return True
@@ -102,8 +104,15 @@ def _is_max_pool(node: Node) -> bool:
     return node.op is pooling.pool and node.attrs["reduction"] in ("max", "fmax")
 
 
+def is_byte_max_pool(node: Node) -> bool:
+    """Whether the kernel for bytes takes it. That one works at every column, whatever the stride."""
+    x = node.inputs[0]
+    is_small = _is_max_pool(node) and max(node.attrs["window"]) <= WIDEST_BYTE_POOL
+    return is_small and dtypes.is_byte(x.dtype) and x.shape is not None and x.rank in (3, 4)
+
+
 def _is_widened(node: Node) -> bool:
-    if node.op not in _WIDENED:
+    if node.op not in _WIDENED or is_byte_max_pool(node):
         return False
     dtype = node.inputs[0].dtype
     only_compares = _is_max_pool(node) or (node.op in _ORDERINGS and dtype != np.uint8)

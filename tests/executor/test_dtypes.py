@@ -7,7 +7,7 @@ from tests.programs import traced_program
 from tfthaw.errors import InputError
 from tfthaw.executor.planning import python_calls
 from tfthaw.graph import ops
-from tfthaw.graph.ops.neural import convolution, networks, pooling
+from tfthaw.graph.ops.neural import convolution, fixed_point, networks, pooling
 from tfthaw.importer.tensorflow.lowering.quantised.eight_bit import QuantizedMatMul
 from tfthaw.kernels.dtypes import from_name
 
@@ -85,6 +85,34 @@ def test_sums_of_quantised_numbers_are_exact(both, dtype, zero_point, largest):
         return ops.cast(convolution.conv(ops.cast(x, dtype=float) - zero_point, filter, **GEOMETRY), dtype=np.int64)
 
     np.testing.assert_array_equal(*both(build, np.full((2, 5, 5, 40), np.iinfo(dtype).max, dtype)))
+
+
+def requantised(sums, shift, zero_point=-3, low=-125):
+    scaled = fixed_point.rescale(sums, *(ops.constant(each, "int32") for each in (1_518_500_250, shift)))
+    return ops.cast(ops.apply("minimum", ops.apply("maximum", scaled, low), 130) + zero_point, dtype=np.int8)
+
+
+def centred(x, zero_point):
+    return ops.cast(x, dtype=np.int32) - zero_point
+
+
+@pytest.mark.parametrize(
+    ("zero_point", "shift", "low"),
+    [(5, [8] * 6 + [9] * 2, -125), (0, 8, 0), (300, 8, -125), (5, 0, -125), (5, 8, -999)],
+)
+def test_the_layers_of_a_quantised_network(both, zero_point, shift, low):
+    """The last three forms are not those of any converter, and have no kernel of their own."""
+
+    def build(x):
+        sums = convolution.conv(centred(x, zero_point), integers("int8", 3, 3, 8, 8).astype("int32"), **GEOMETRY)
+        y = requantised(sums + integers("int16", 8).astype("int32"), shift, low=low)
+        y = fixed_point.look_up(ops.constant(integers("int8", 256)), y)
+        sums = convolution.conv(centred(y, -3), integers("int8", 3, 3, 1, 8).astype("int32"), **GEOMETRY)
+        y = requantised(centred(requantised(sums, 7), 1) * 2**19 - centred(x, 2) * 2**20, 20)
+        gate = pooling.pool(y, reduction="max", window=(6, 5), strides=(6, 5), padding="same")
+        return ops.concat(requantised(centred(gate, -9) * centred(y, 4), 7), y, axis=3)
+
+    np.testing.assert_array_equal(*both(build, integers("int8", 2, 6, 5, 8)))
 
 
 def test_float64(both):

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 STEPS_SHOWN = 15
 FUSED_SHOWN = 3
+LONGEST_NAME = 80
 HEADINGS = ("engine", "import", "load", "first answer", "p50", "p90", "p99", "runs", "peak memory", "p50 / tfthaw's")
 
 
@@ -78,7 +79,7 @@ def _print(results: "Results") -> None:
     print_table(
         "Slowest nodes",
         (
-            [_time(each["seconds"]), f"{each['share']:.1%}", each["node"], each["op"], _fused(each["with"])]
+            [_time(each["seconds"]), f"{each['share']:.1%}", _short(each["node"]), each["op"], _fused(each["with"])]
             for each in steps
         ),
     )
@@ -103,6 +104,11 @@ def _time(seconds: float) -> str:
     return f"{seconds * 1e3:.3g} ms" if seconds >= 0.9995e-3 else f"{seconds * 1e6:.3g} us"
 
 
+def _short(name: str) -> str:
+    """TensorFlow Lite joins the names of all the nodes that it fuses."""
+    return name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 3]}..."
+
+
 def _fused(names: list[str]) -> str:
     more = f" and {len(names) - FUSED_SHOWN} more" * (len(names) > FUSED_SHOWN)
-    return f"with {', '.join(names[:FUSED_SHOWN])}{more}" if names else ""
+    return f"with {', '.join(map(_short, names[:FUSED_SHOWN]))}{more}" if names else ""

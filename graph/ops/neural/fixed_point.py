@@ -1,9 +1,13 @@
-"""The scaling of integer sums between the layers of a quantised network."""
+"""Between the layers of a quantised network: the scaling of integer sums, and tables of bytes."""
+
+import numpy as np
 
 from tfthaw.errors import ShapeError
+from tfthaw.graph import ops
 from tfthaw.graph.builder import core_op
 from tfthaw.graph.checks import common_dtype
 from tfthaw.graph.ir import Value
+from tfthaw.graph.matching import made_by, scalar
 from tfthaw.graph.types import TensorType, Type, broadcast_shapes
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.cpu.numeric import elementwise
@@ -18,3 +22,23 @@ def rescale(x: Value, mantissa: Value, shift: Value) -> Type:
     if common_dtype(x, mantissa, shift) != dtypes.INT32:
         raise ShapeError(f"only int32 is rescaled, not {x.type}")
     return TensorType(dtypes.INT32, broadcast_shapes(x.type.sizes, mantissa.type.sizes, shift.type.sizes))
+
+
+def look_up(table: Value, x: Value) -> Value:
+    """The table has an entry for each byte that `x` may be, from the lowest on."""
+    return ops.gather(table, ops.cast(x, dtype=dtypes.INT32) - np.iinfo(x.dtype).min)
+
+
+def as_table(value: Value) -> tuple[dtypes.Array | None, Value]:
+    """The constant table and the bytes of a `look_up`, or else None and the value."""
+    gather = made_by(value, ops.gather)
+    if gather is None or gather.inputs[0].const is None or gather.inputs[0].shape != (256,):
+        return None, value
+    table, places = gather.inputs
+    difference = made_by(places, "sub")
+    cast = made_by(difference.inputs[0] if difference else places, ops.cast)
+    if cast is None or places.dtype != dtypes.INT32 or not dtypes.is_byte(cast.inputs[0].dtype):
+        return None, value
+    (x,) = cast.inputs
+    is_whole = (scalar(difference.inputs[1]) if difference else 0) == np.iinfo(x.dtype).min
+    return (table.array, x) if is_whole and x.shape == value.shape else (None, value)

@@ -8,6 +8,7 @@ import numpy as np
 from tfthaw.graph import ops
 from tfthaw.graph.decompositions.resampling import round_half_away
 from tfthaw.graph.ir import Value
+from tfthaw.graph.ops.neural.fixed_point import as_table, look_up
 from tfthaw.importer.tflite.integer import tables
 from tfthaw.importer.tflite.integer.fixed_point import (
     HALF_WORD,
@@ -26,18 +27,22 @@ from tfthaw.importer.tflite.integer.fixed_point import (
 )
 from tfthaw.importer.tflite.quantisation import dequantise
 from tfthaw.importer.tflite.registry import LOWERINGS, Call, integer_kernel
-from tfthaw.kernels.dtypes import FLOAT32, INT32, Array
+from tfthaw.kernels.dtypes import FLOAT32, INT32, Array, is_byte
 
 _CLAMPS = {"RELU": (0.0, math.inf), "RELU6": (0.0, 6.0), "RELU_N1_TO_1": (-1.0, 1.0), "RELU_0_TO_1": (0.0, 1.0)}
 
 
-def tabulated(function: Callable[[Value], Value], x: Value) -> Value:
-    """A function of each element, which for 8 bits is worked out beforehand for all 256."""
-    if x.dtype.itemsize > 1:
-        return function(x)
-    lowest = np.iinfo(x.dtype).min
-    table = function(ops.constant(np.arange(lowest, lowest + 256), x.dtype))
-    return ops.gather(table, ops.cast(x, dtype=np.int32) - lowest)
+def tabulated(function: Callable[..., Value], *operands: Value) -> Value:
+    """A function of each element. If all depends on one tensor of bytes, it is worked out beforehand for all 256."""
+    found = [as_table(x) for x in operands]
+    sources = {source for _, source in found if source.const is None or source.size != 1}
+    if len(sources) != 1 or not is_byte((x := sources.pop()).dtype):
+        return function(*operands)
+    if any(each.shape and each.rank > len(x.shape or ()) for each in operands):
+        return function(*operands)
+    every = np.arange(256) + np.iinfo(x.dtype).min
+    arrays = (source.array.ravel() if source is not x else every if table is None else table for table, source in found)
+    return look_up(function(*(ops.constant(a, each.dtype) for a, each in zip(arrays, operands, strict=True))), x)
 
 
 def _aligned(x: Value, y: Value, call: Call, headroom: int) -> tuple[Value, Value, float]:
@@ -45,13 +50,20 @@ def _aligned(x: Value, y: Value, call: Call, headroom: int) -> tuple[Value, Valu
     common = 2 * float(max(call.given(0).scale, call.given(1).scale))
 
     def align(x: Value, position: int) -> Value:
-        return rescale(centred(x, call, position, INT32) * 2**headroom, float(call.given(position).scale) / common)
+        x, factor = centred(x, call, position, INT32), float(call.given(position).scale) / common
+        if headroom and factor == 0.5:  # nothing is rounded
+            return x * 2 ** (headroom - 1)
+        return rescale(x * 2**headroom, factor)
 
     return align(x, 0), align(y, 1), common / 2**headroom
 
 
 @integer_kernel("SUB")
 def ADD(x: Value, y: Value, *, powers_of_two: bool, call: Call) -> Value:
+    return tabulated(lambda x, y: _sum(x, y, powers_of_two, call), x, y)
+
+
+def _sum(x: Value, y: Value, powers_of_two: bool, call: Call) -> Value:
     exponents = np.log2([call.wanted.scale, call.given(0).scale, call.given(1).scale])
     if x.dtype == np.int16 and powers_of_two and np.all(abs(exponents - exponents.round()) < 1e-3):
         x, y = (divide_by_power(wide(each), round(exponents[0] - exponents[k])) for k, each in enumerate((x, y), 1))
@@ -69,7 +81,9 @@ def SQUARED_DIFFERENCE(x: Value, y: Value, *, call: Call) -> Value:
 @integer_kernel()
 def MUL(x: Value, y: Value, *, call: Call) -> Value:
     factor = call.given(0).scale * call.given(1).scale / call.wanted.scale
-    return narrowed(rescale(centred(x, call, 0, INT32) * centred(y, call, 1, INT32), factor), call)
+    return tabulated(
+        lambda x, y: narrowed(rescale(centred(x, call, 0, INT32) * centred(y, call, 1, INT32), factor), call), x, y
+    )
 
 
 @integer_kernel()

@@ -23,6 +23,11 @@ def wide(x: Any) -> Value:
     return ops.cast(x, dtype=INT64)
 
 
+def sum_dtype(x: Value) -> DType:
+    """As in the interpreter."""
+    return INT32 if x.dtype.itemsize == 1 else INT64
+
+
 def shift_left(x: Value, count: Any) -> Value:
     return x * ops.apply("left_shift", wide(1), wide(count))
 

@@ -1,4 +1,4 @@
-"""Convolutions and products. They sum in floats that hold the sums exactly; a back end may find them to be integers."""
+"""Convolutions and products. The usual ones sum in int32, and others in floats that hold the sums exactly."""
 
 import functools
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import numpy as np
 from tfthaw.graph import ops
 from tfthaw.graph.decompositions.resampling import round_half_away
 from tfthaw.graph.ir import Value
-from tfthaw.importer.tflite.integer.fixed_point import Multiplier, narrowed, wide
+from tfthaw.importer.tflite.integer.fixed_point import Multiplier, centred, narrowed, sum_dtype, wide
 from tfthaw.importer.tflite.lowering import networks
 from tfthaw.importer.tflite.quantisation import along_axis
 from tfthaw.importer.tflite.registry import Call, integer_kernel
@@ -38,9 +38,14 @@ def exact_sums(
     return ops.cast(product(ops.cast(x, dtype=dtype) - zero_point, ops.cast(weights, dtype=dtype)), dtype=result)
 
 
-def _sum_dtype(x: Value) -> DType:
-    """As in the interpreter."""
-    return INT32 if x.dtype.itemsize == 1 else INT64
+def _integer_operands(x: Value, weights: Value, call: Call) -> tuple[Value, Value] | None:
+    """Both less their zero points, if they are bytes and constant weights, which have the fastest kernels."""
+    if x.dtype.itemsize > 1 or weights.const is None:
+        return None
+    parameters, weights = call.given(1), ops.cast(weights, dtype=INT32)
+    if parameters.zero_points.any():
+        weights -= along_axis(parameters.zero_points.astype(INT32), parameters, weights)
+    return centred(x, call, 0, INT32), weights
 
 
 def _factor(call: Call, position: int = 0, in_double: bool = True) -> np.ndarray:
@@ -61,10 +66,14 @@ def _requantised(sums: Value, bias: Value | None, factor: np.ndarray, call: Call
 
 @integer_kernel("DEPTHWISE_CONV_2D")
 def CONV_2D(x: Value, filter: Value, bias: Value | None = None, *, call: Call) -> Value:
-    # A back end may convolve by Winograd's transform, whose rounding errors would reach whole units in float32.
-    axis = 3 if call.op == "DEPTHWISE_CONV_2D" else 0 if filter.dims[1:3] == (1, 1) else None
     convolve = functools.partial(networks.convolve, call=call)
-    sums = exact_sums(convolve, x, call.given(0).zero_point, filter, call.given(1), axis, _sum_dtype(x))
+    has_plain_groups = x.shape and filter.shape and x.shape[-1] == filter.shape[-1]
+    if has_plain_groups and (operands := _integer_operands(x, filter, call)):
+        sums = convolve(*operands)
+    else:
+        # A back end may convolve by Winograd's transform, whose rounding errors would reach whole units in float32.
+        axis = 3 if call.op == "DEPTHWISE_CONV_2D" else 0 if filter.dims[1:3] == (1, 1) else None
+        sums = exact_sums(convolve, x, call.given(0).zero_point, filter, call.given(1), axis, sum_dtype(x))
     return _requantised(sums, bias, _factor(call, in_double=x.dtype != np.uint8), call)
 
 
@@ -74,7 +83,7 @@ def TRANSPOSE_CONV(shape: Value, filter: Value, x: Value, bias: Value | None = N
         filter = ops.transpose(filter, order=(1, 2, 0, 3))
         return networks.convolve_transposed(x, filter, shape, networks.geometry(call))
 
-    sums = exact_sums(product, x, call.given(2).zero_point, filter, call.given(1), None, _sum_dtype(x))
+    sums = exact_sums(product, x, call.given(2).zero_point, filter, call.given(1), None, sum_dtype(x))
     return _requantised(sums, bias, _factor(call, 2, in_double=x.dtype != np.uint8), call)
 
 
@@ -82,9 +91,11 @@ def TRANSPOSE_CONV(shape: Value, filter: Value, x: Value, bias: Value | None = N
 def FULLY_CONNECTED(x: Value, weights: Value, bias: Value | None = None, *, call: Call) -> Value | None:
     if call.dtype.kind == "f":
         return None
-    sums = exact_sums(
-        networks.dense, networks.as_rows(x, weights, call), call.given(0).zero_point, weights, call.given(1)
-    )
+    rows = networks.as_rows(x, weights, call)
+    if operands := _integer_operands(rows, weights, call):
+        sums = networks.dense(*operands)
+    else:
+        sums = exact_sums(networks.dense, rows, call.given(0).zero_point, weights, call.given(1))
     # The reference kernel of this op alone scales in double precision.
     return narrowed(wide(round_half_away(ops.cast(_biased(sums, bias), dtype=FLOAT64) * _factor(call))), call)
 
@@ -94,7 +105,7 @@ def BATCH_MATMUL(a: Value, b: Value, *, transpose_a: bool, transpose_b: bool, ca
     def product(a: Value, b: Value) -> Value:
         return ops.matmul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
 
-    sums = exact_sums(product, a, call.given(0).zero_point, b, call.given(1), b.rank - 1 - transpose_b, _sum_dtype(a))
+    sums = exact_sums(product, a, call.given(0).zero_point, b, call.given(1), b.rank - 1 - transpose_b, sum_dtype(a))
     if call.dtype == np.int32:
         return ops.cast(sums, dtype=call.dtype)
     return _requantised(sums, None, _factor(call, in_double=False), call)

@@ -22,6 +22,7 @@ from tfthaw.importer.tflite.integer.fixed_point import (
     rescale,
     shift_left,
     shift_right,
+    sum_dtype,
     wide,
 )
 from tfthaw.importer.tflite.lowering.networks import pool
@@ -38,9 +39,10 @@ _LARGEST_FLOAT32_WINDOW = 1024  # no other mean of so many bytes is then moved a
 def MEAN(x: Value, axes: Value, *, keep_dims: bool, call: Call) -> Value:
     """The division goes into the multiplier."""
     reduced = axes.ints() if x.rank else ()
-    total = ops.reduce(centred(x, call), reduction="sum", axes=reduced, keep_dims=keep_dims)
     mantissa, exponent = map(wide, Multiplier.of(float(call.given(0).scale) / float(call.wanted.scale)))
-    count = ops.apply("maximum", wide(ops.total([ops.dim(x, axis) for axis in {k % x.rank for k in reduced}])), 1)
+    count = wide(ops.total([ops.dim(x, axis) for axis in {k % x.rank for k in reduced}]))
+    total = ops.reduce(ops.cast(x, dtype=sum_dtype(x)), reduction="sum", axes=reduced, keep_dims=keep_dims)
+    total, count = wide(total) - count * call.given(0).zero_point, ops.apply("maximum", count, 1)
     shift = ops.apply("minimum", bit_length(count) - 1, exponent + 31)
     return narrowed(Multiplier(shift_left(mantissa, shift) // count, exponent - shift).times(total), call)
 

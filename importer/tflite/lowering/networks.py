@@ -1,7 +1,10 @@
 """Products, convolutions, pooling, activations and normalisations."""
 
+import functools
 import math
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from tfthaw.errors import GraphError, UnsupportedError
 from tfthaw.graph import ops
@@ -9,9 +12,9 @@ from tfthaw.graph.decompositions.resampling import clamp
 from tfthaw.graph.ir import Value
 from tfthaw.graph.ops.neural import convolution, networks, pooling
 from tfthaw.importer.tensorflow.lowering.networks.activations import LeakyRelu, Relu, Relu6, gelu
-from tfthaw.importer.tflite.quantisation import as_multiplied
+from tfthaw.importer.tflite.dynamic_range import as_multiplied, integer_weights, multiplied
 from tfthaw.importer.tflite.registry import Call, Product, lowers
-from tfthaw.kernels import dtypes
+from tfthaw.kernels import dtypes, sliding
 
 # By the number of a fused activation.
 ACTIVATION_BOUNDS = {0: (-math.inf, math.inf), 1: (0.0, math.inf), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
@@ -46,10 +49,10 @@ def geometry(call: Call) -> dict[str, Any]:
     }
 
 
-def convolve(x: Value, filter: Value, call: Call) -> Value:
+def convolve(x: Value, filter: Value, call: Call, **changes: Any) -> Value:
     """The filter is [out, height, width, in / groups] or, for a depthwise one, [1, height, width, out]."""
     order = (1, 2, 0, 3) if call.op == "DEPTHWISE_CONV_2D" else (1, 2, 3, 0)
-    return convolution.conv(x, ops.transpose(filter, order=order), **geometry(call))
+    return convolution.conv(x, ops.transpose(filter, order=order), **geometry(call) | changes)
 
 
 def convolve_transposed(x: Value, filter: Value, shape: Value, attrs: dict[str, Any]) -> Value:
@@ -62,7 +65,16 @@ def convolve_transposed(x: Value, filter: Value, shape: Value, attrs: dict[str, 
 def CONV_2D(x: Value, filter: Value, bias: Value | None = None, *, activation: int, call: Call) -> Value:
     weights = call.operator.operands[1].quantisation
     is_per_channel = weights is not None and len(set(weights.scales.tolist())) > 1
-    return _finished(convolve(as_multiplied(x, call, 1, is_per_channel, 1), filter, call), bias, activation)
+    attrs, image = geometry(call), ops.with_rank(x, 4, "the input").dims[1:3]
+    if integer_weights(call, 0) is None or not all(image):
+        return _finished(convolve(as_multiplied(x, call, 1, is_per_channel, 1), filter, call), bias, activation)
+    # The padding is rounded with the image, and so becomes its zero point.
+    pairs = sliding.resolve_padding(
+        attrs["padding"], cast(Any, image), filter.static_shape[1:3], attrs["strides"], attrs["dilations"]
+    )
+    padded = ops.pad(x, np.array([(0, 0), *pairs, (0, 0)]), ops.constant(0, x.dtype)) if np.any(pairs) else x
+    product = functools.partial(convolve, call=call, padding=((0, 0), (0, 0)))
+    return _finished(multiplied(product, padded, filter, call, is_per_channel, 1), bias, activation)
 
 
 @lowers(product=Product())
@@ -110,8 +122,8 @@ def dense(x: Value, weights: Value) -> Value:
 def FULLY_CONNECTED(
     x: Value, weights: Value, bias: Value | None = None, *, activation: int, asymmetric: bool, call: Call
 ) -> Value:
-    rows = as_multiplied(as_rows(x, weights, call), call, 1, asymmetric)
-    return _finished(dense(rows, ops.cast(weights, dtype=rows.dtype)), bias, activation)
+    product = multiplied(dense, as_rows(x, weights, call), ops.cast(weights, dtype=x.dtype), call, asymmetric)
+    return _finished(product, bias, activation)
 
 
 @lowers(product=Product())
@@ -123,7 +135,8 @@ def BATCH_MATMUL(a: Value, b: Value, *, transpose_a: bool, transpose_b: bool, as
         a, b = (ops.cast(x, dtype=call.dtype) for x in steps)
     if transpose_a:
         a = ops.matrix_transpose(a)
-    return ops.matmul(as_multiplied(a, call, 1, asymmetric), b, transpose_b=transpose_b)
+    product = functools.partial(ops.matmul, transpose_b=transpose_b)
+    return multiplied(product, a, b, call, asymmetric, output_axis=1 - transpose_b if b.shape and b.rank == 2 else None)
 
 
 def pool(x: Value, reduction: pooling.Pooling, call: Call) -> Value:

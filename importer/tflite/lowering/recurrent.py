@@ -10,8 +10,9 @@ from tfthaw.graph import ops
 from tfthaw.graph.decompositions.resampling import clamp
 from tfthaw.graph.ir import Value
 from tfthaw.importer.tensorflow.lowering.networks.recurrent import over_time, sigmoid, split_evenly, tanh
+from tfthaw.importer.tflite.dynamic_range import as_multiplied
 from tfthaw.importer.tflite.lowering.networks import TANH, activated, dense
-from tfthaw.importer.tflite.quantisation import as_multiplied, dequantise, quantise
+from tfthaw.importer.tflite.quantisation import dequantise, quantise
 from tfthaw.importer.tflite.registry import Call, lowers
 
 # From the products of the input at one time, and the state, to the next state. Its first part is the output.

@@ -57,6 +57,18 @@ def test_a_cnn_with_resizes_crosses_once_each_way(simulated):
     assert (first["launches"], replayed["launches"] + replayed["graphs"], replayed["products"]) == (8, 3, 2)
 
 
+def test_a_product_of_bytes_stays_on_the_gpu(simulated):
+    weights = ops.constant(RNG.integers(-255, 256, (3, 3, 4, 5)), "int32")
+
+    def sums(x):
+        return [
+            convolution.conv(ops.cast(x, dtype="int32") - 7, weights, strides=(1, 1), dilations=(1, 1), padding="same")
+        ]
+
+    counts, _ = counted(simulated, sums, RNG.integers(-128, 128, (1, 6, 6, 4), np.int8), tolerance=0)
+    assert transfers(counts) == (1, 1) and counts["products"]
+
+
 def test_a_gru_crosses_once_each_way(simulated):
     pytest.importorskip("h5py")
     case, model = keras_cases.CASES["gru"], tfthaw.load(saved("gru", 3, "keras"), device="cuda")

@@ -220,6 +220,22 @@ def products():
         last = node("ADD", [widened[0].outputs[0] if widened else dense, real(8)], "float32", "Add")
         yield Case((graph(node("DENSIFY", [sparse], dense), *widened, last),), label=f"DENSIFY-{dtype}")
 
+    # Dynamic range, with sums long enough to be taken in integers.
+    for window, axis in itertools.product(windows, (None, 0)):
+        yield op(
+            "CONV_2D", [real(2, 6, 5, 12), weights(5, 3, 2, 12, axis=axis), real(5).const], table="Conv2D", **window
+        )
+    for asymmetric, axis in itertools.product((False, True), (None, 0)):
+        options = {"asymmetricQuantizeInputs": asymmetric}
+        yield op("FULLY_CONNECTED", [real(3, 70), weights(4, 70, axis=axis), real(4).const], table=table, **options)
+        operands = [real(2, 3, 70), weights(70, 4) if axis is None else weights(4, 70)]
+        yield op("BATCH_MATMUL", operands, table="BatchMatMul", adjY=axis is not None, **options)
+    for window, dtype in itertools.product(windows, ("int8", "uint8")):
+        x = q(dtype, 0.02, 9, 2, 6, 9, 20)
+        filter = weights(1, 3, 3, 20, dtype="uint8") if dtype == "uint8" else weights(1, 3, 3, 20, axis=3)
+        operands = [x, filter, bias(x, filter, 20)]
+        yield op("DEPTHWISE_CONV_2D", operands, q(dtype, 0.05, -30), "DepthwiseConv2D", depthMultiplier=1, **window)
+
 
 def pooling():
     for name, padding in itertools.product(("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"), (SAME, VALID)):

@@ -50,6 +50,23 @@ def networks(rng):
         yield f"network-{kind}", model, [{"image": images if kind == "uint8" else images.astype(np.float32)}], None
 
 
+def gates(rng):
+    """Chains of ops on one tensor of bytes, which become tables, and products that broadcast."""
+    filter, mixer = (rng.normal(0, 0.1, shape).astype(np.float32) for shape in [(3, 3, 3, 20), (1, 1, 20, 20)])
+
+    def network(image):
+        x = tf.nn.silu(tf.nn.conv2d(tf.nn.max_pool2d(image, 3, 2, "SAME"), filter, 1, "SAME"))
+        y = tf.nn.conv2d(x, mixer, 1, "SAME")
+        return {"gated": x * tf.sigmoid(y[..., :1]) - y[:, :1], "curve": tf.tanh(y) * 0.7 - (1.5 - y) * y}
+
+    def examples():
+        return ([rng.normal(size=(1, 9, 9, 3)).astype(np.float32)] for _ in range(8))
+
+    functions = {"serving_default": (network, tf.TensorSpec([None, 9, 9, 3]))}
+    model = convert(tf.Module(), functions, optimizations=[lite.Optimize.DEFAULT], representative_dataset=examples)
+    yield "network-gates", model, [{"image": rng.normal(size=(2, 9, 9, 3)).astype(np.float32)}], None
+
+
 def stateful(rng):
     module = tf.Module()
     module.total = tf.Variable([1.0, 2.0])
@@ -108,5 +125,5 @@ def unranked(rng):
 
 def all_models(rng):
     """Each as its name, its bytes, the feeds of some runs, and any function that stands in for the interpreter."""
-    for family in (networks, stateful, flex, unranked, flex_functions):
+    for family in (networks, stateful, flex, unranked, flex_functions, gates):
         yield from family(rng)

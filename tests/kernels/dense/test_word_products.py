@@ -7,7 +7,8 @@ from tests.kernels.dense.harness import run_all, seeded
 from tfthaw.kernels.cpu.neural.convolution import conv
 from tfthaw.kernels.cpu.runtime.views import View
 from tfthaw.kernels.cpu.runtime.windows import Window
-from tfthaw.kernels.cpu.simd.products.word_products import WORDS, PackedWords, WordConv, WordMatMul
+from tfthaw.kernels.cpu.simd.products.word_products import WordConv, WordMatMul
+from tfthaw.kernels.cpu.simd.products.word_tiles import WORDS, PackedWords
 from tfthaw.kernels.dtypes import from_name, is_float
 
 dtypes = st.sampled_from([from_name(name) for name in WORDS])

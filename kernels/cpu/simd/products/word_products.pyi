@@ -1,18 +1,10 @@
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from tfthaw.kernels.cpu.runtime.views import Size, View
 from tfthaw.kernels.cpu.runtime.windows import Window
+from tfthaw.kernels.cpu.simd.products.word_tiles import PackedWords
 from tfthaw.kernels.cpu.simd.ranges import RangeKernel
-from tfthaw.kernels.dtypes import Array, DType
-
-WORDS: Mapping[str, int]  # by the name of each dtype that this processor multiplies
-
-class PackedWords:
-    """The right side of a product: a matrix of a dtype in WORDS."""
-
-    depth: int
-    columns: int
-    def __init__(self, matrix: Array) -> None: ...
+from tfthaw.kernels.dtypes import DType
 
 class WordMatMul(RangeKernel):
     """Operands: the left side; the right, unless it is packed; the result.

@@ -4,34 +4,24 @@
 All are products of words, of four or eight bytes, on a tile of the same shape as that of float32.
 """
 
-import numpy as np
+from tfthaw.kernels.cpu.simd.products.word_tiles import WORDS
 
-cimport numpy as cnp
 from libc.string cimport memcpy, memset
 
 from tfthaw.kernels.cpu.runtime.kernel cimport NO_MEMORY, OK, Status
 from tfthaw.kernels.cpu.runtime.pool cimport scratch
-from tfthaw.kernels.cpu.simd.vectors cimport doubles
-from tfthaw.kernels.cpu.simd.vectors.doubles cimport vdouble
 from tfthaw.kernels.cpu.simd.images.geometry cimport Geometry, Taps, read_window, sized, taps_inside
-from tfthaw.kernels.cpu.simd.products.packing cimport PANEL, TILE_ROWS, TILE_VECTORS
-from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, ceil_div, divide, round_up
+from tfthaw.kernels.cpu.simd.products.packing cimport PANEL
+from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, divide, round_up
 from tfthaw.kernels.cpu.simd.products.stacks cimport Stack, count_matrices, element_at, read_stack
 from tfthaw.kernels.cpu.simd.strided cimport Axis, copy_matrix
 from tfthaw.kernels.cpu.simd.products.tiles cimport BLOCK_ROWS, Grid, Piece, make_grid, next_piece
-from tfthaw.kernels.cpu.simd.vectors.vector cimport (
-    LANES, bits, from_bits, load, load_up_to, splat_int, store_up_to, vfloat, vint,
+from tfthaw.kernels.cpu.simd.products.word_tiles cimport (
+    PAIR, PackedWords, Tiles, Word, item_size, multiply_panel, pack, panel_stride, word_size, words_in,
 )
-
-cnp.import_array()
-
-include "word_tiles.pxi"
 
 cdef enum:
     BLOCK_DEPTH = 256  # elements; even, so that no pair is split
-    CACHE_LINE = 64
-
-WORDS = {"float64": DOUBLE, "int32": INTEGER, "int16": PAIR} | ({"bfloat16": BFLOAT16_PAIR} if has_bfloat16() else {})
 
 # The axes of the stacks follow it. The grid's columns are lanes of four bytes.
 cdef struct Setup:
@@ -42,66 +32,8 @@ cdef struct Setup:
     Geometry geometry
 
 
-cdef inline Py_ssize_t item_size(Word word) noexcept nogil:
-    return 2 if word >= PAIR else word_size(word)
-
-
-cdef inline Py_ssize_t words_in(Word word, Py_ssize_t elements) noexcept nogil:
-    return (elements + 1) // 2 if word >= PAIR else elements
-
-
 cdef inline Py_ssize_t whole_words(Word word, Py_ssize_t elements) noexcept nogil:
     return round_up(elements, 2) if word >= PAIR else elements
-
-
-cdef inline Py_ssize_t panel_stride(Py_ssize_t lanes) noexcept nogil:
-    return min(round_up(lanes, LANES), <Py_ssize_t>PANEL)
-
-
-cdef void pack(Word word, float* panel, Py_ssize_t stride, const char* source, Axis depth, Axis columns) noexcept nogil:
-    """The axes have the strides of the source."""
-    cdef Py_ssize_t size = item_size(word), row = stride * 4 // size, k, j
-    cdef const short* upper
-    if columns.size * word_size(word) < stride * 4 or (word >= PAIR and depth.size % 2):
-        memset(panel, 0, words_in(word, depth.size) * stride * 4)
-    depth.target, columns.target = row, 1
-    if word == DOUBLE and depth.source == 1:  # a cache line of each column at a time
-        for k from 0 <= k < depth.size by 8:
-            copy_matrix(<char*>panel + k * row * 8, source + k * 8, columns, Axis(min(8, depth.size - k), 1, row), 8)
-        return
-    if word < PAIR:
-        copy_matrix(<char*>panel, source, depth, columns, size)
-        return
-    for k in range(depth.size // 2):
-        upper = <const short*>source + 2 * k * depth.source
-        for j in range(columns.size):
-            (<short*>panel)[k * row + 2 * j] = upper[j * columns.source]
-            (<short*>panel)[k * row + 2 * j + 1] = upper[j * columns.source + depth.source]
-    for j in range(columns.size if depth.size % 2 else 0):
-        (<short*>panel)[depth.size // 2 * row + 2 * j] = (<const short*>source)[
-            (depth.size - 1) * depth.source + j * columns.source
-        ]
-
-
-cdef class PackedWords:
-    cdef cnp.ndarray memory
-    cdef float* data
-    cdef Word word
-    cdef readonly Py_ssize_t depth, columns
-
-    def __init__(self, matrix):
-        cdef cnp.ndarray source = np.require(matrix, requirements="A")
-        self.word, (self.depth, self.columns) = WORDS[matrix.dtype.name], matrix.shape
-        cdef Py_ssize_t size = item_size(self.word), span = word_size(self.word) // 4, lanes = self.columns * span, lane
-        cdef Py_ssize_t stride = panel_stride(lanes), words = words_in(self.word, self.depth)
-        cdef Py_ssize_t down = cnp.PyArray_STRIDE(source, 0) // size, across = cnp.PyArray_STRIDE(source, 1) // size
-        self.memory = np.empty(ceil_div(lanes, PANEL) * words * stride * 4 + CACHE_LINE, np.uint8)
-        self.data = <float*>((<size_t>cnp.PyArray_DATA(self.memory) | (CACHE_LINE - 1)) + 1)
-        for lane from 0 <= lane < lanes by PANEL:
-            pack(
-                self.word, self.data + lane * words, stride, cnp.PyArray_BYTES(source) + lane // span * across * size,
-                Axis(self.depth, down, 0), Axis(min(PANEL, lanes - lane) // span, across, 0),
-            )
 
 
 cdef class WordProduct(RangeKernel):
@@ -122,11 +54,14 @@ cdef class WordProduct(RangeKernel):
         """For a block of the depth, at which `left` starts. `right` and `panel` serve only without weights."""
         cdef Py_ssize_t length = min(BLOCK_DEPTH, setup.depth - done), lanes = setup.grid.columns, lane
         cdef Py_ssize_t span = word_size(self.word) // 4, down = setup.right.row_stride
-        cdef Py_ssize_t across = setup.right.column_stride
+        cdef Py_ssize_t across = setup.right.column_stride, offset = 0, row
+        cdef const char* rows[BLOCK_ROWS]
         cdef Tiles tiles = Tiles(
-            left, panel, NULL, left_stride, panel_stride(lanes), lanes,
-            piece.rows, words_in(self.word, length), 0, done > 0,
+            &rows[0], &offset, panel, NULL, piece.rows, 1, words_in(self.word, length), 0, panel_stride(lanes), lanes,
+            done > 0, left, 0,
         )
+        for row in range(piece.rows):
+            rows[row] = left + row * left_stride
         for lane from piece.first_column <= lane < piece.end_column by PANEL:
             tiles.lanes = min(PANEL, piece.end_column - lane)
             tiles.out = <float*>out + (piece.matrix * setup.grid.rows + piece.row) * lanes + lane

@@ -1,0 +1,180 @@
+"""The layers of quantised networks: sums of bytes, and the rescaling and table that make bytes of those."""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tfthaw.executor.cpu.products import as_images
+from tfthaw.executor.planning.selection import KernelCall, MatchContext
+from tfthaw.graph import ops, sizes
+from tfthaw.graph.ir import Node, Operation, Value
+from tfthaw.graph.matching import function_of, made_by, scalar
+from tfthaw.graph.ops.neural import convolution, fixed_point
+from tfthaw.graph.passes.affine import has_constant_weights
+from tfthaw.graph.passes.retyping import INT16, fits_int16
+from tfthaw.graph.sizes import Size
+from tfthaw.kernels.cpu.runtime.windows import Window
+from tfthaw.kernels.cpu.simd.quantised.arithmetic import ByteArithmetic, ByteTerm
+from tfthaw.kernels.cpu.simd.quantised.convolutions import ByteConv, ByteDepthwise, ByteFilter
+from tfthaw.kernels.cpu.simd.quantised.requantisation import Requantisation, can_rescale
+from tfthaw.kernels.dtypes import INT32, INT64, Array, is_byte
+
+LARGEST_TERM_SCALE = 2**20
+WIDEST_WINDOW = 257  # the kernels copy images with all their padding
+
+Scaling: TypeAlias = dict[str, Any]  # the arguments of a Requantisation after its bias
+Layer: TypeAlias = Callable[[], KernelCall]
+
+
+class _Trace:
+    """Goes back from a result, through the nodes that nothing else uses."""
+
+    def __init__(self, top: Value, context: MatchContext) -> None:
+        self.top, self.value, self.context = top, top, context
+
+    def take(self, *operations: Operation) -> Node | None:
+        node = self.context.producer(self.value)
+        if node is None or not (node.op in operations or node.operation in operations):
+            return None
+        return node if self.value is self.top or self.context.is_sole_use(self.value) else None
+
+    def constants(self, operation: Operation, most: int | None = 1) -> list[Array]:
+        """Steps over such a node if its other operands are constants: of one element, or one for each channel."""
+        node = self.take(operation)
+        if node is None or node.inputs[0].sizes != self.top.sizes:
+            return []
+        if any(each.const is None or each.rank > 1 or each.size not in (1, most) for each in node.inputs[1:]):
+            return []
+        self.value = node.inputs[0]
+        return [each.array.astype(INT64).ravel() for each in node.inputs[1:]]
+
+    def number(self, operation: Operation, default: int) -> int:
+        found = self.constants(operation)
+        return found[0].item() if found else default
+
+
+def _scaling(trace: _Trace) -> Scaling | None:
+    """For a result of bytes."""
+    table, y = fixed_point.as_table(trace.top)
+    while trace.value is not y and (node := trace.take(ops.gather, "sub", ops.cast)):
+        trace.value = node.inputs[node.op is ops.gather]
+    if (cast := trace.take(ops.cast)) is None or cast.inputs[0].dtype != INT32:
+        return None
+    trace.value, limits = cast.inputs[0], np.iinfo(y.dtype)
+    zero_point, high, low = trace.number("add", 0), trace.number("minimum", 2**31), trace.number("maximum", -(2**31))
+    factor = trace.constants(fixed_point.rescale, trace.top.dims[-1])
+    if not factor or not limits.min <= low + zero_point <= high + zero_point <= limits.max:
+        return None
+    zero_point -= 0 if table is None else limits.min
+    return {"mantissa": factor[0], "shift": factor[1], "bounds": (low, high), "zero_point": zero_point, "table": table}
+
+
+def _centred_bytes(value: Value) -> tuple[Value, int] | None:
+    """The bytes that an int32 is made of, and how far above the lowest is the one that it subtracts."""
+    if (wide := made_by(value, ops.cast)) and wide.inputs[0].dtype == INT16:  # as `retyping` leaves it
+        short = made_by(wide.inputs[0], ops.cast)
+        value = short.inputs[0] if short else value
+    difference = made_by(value, "sub")
+    cast = made_by(difference.inputs[0] if difference else value, ops.cast)
+    if value.dtype != INT32 or cast is None or not is_byte(cast.inputs[0].dtype) or cast.inputs[0].sizes != value.sizes:
+        return None
+    zero_point = scalar(difference.inputs[1]) if difference else 0
+    zero = -1 if zero_point is None else int(zero_point) - np.iinfo(cast.inputs[0].dtype).min
+    return (cast.inputs[0], zero) if 0 <= zero < 256 else None
+
+
+def _has_kernel(product: Node) -> bool:
+    (x, weights), attrs = product.inputs, product.attrs
+    if not has_constant_weights(product) or attrs.get("transpose_a") or x.dims[-1] is None:
+        return False
+    if product.op is ops.matmul:
+        return True
+    *window, depth, outputs = weights.static_shape
+    is_narrow = all(taps * step <= WIDEST_WINDOW for taps, step in zip(window, attrs["dilations"], strict=True))
+    return x.rank <= 4 and is_narrow and (attrs["groups"] == 1 or (depth, outputs) == (1, attrs["groups"]))
+
+
+def _filter(product: Node, context: MatchContext) -> ByteFilter | None:
+    weights, attrs = product.inputs[1], product.attrs
+    array = (weights.array.T if attrs.get("transpose_b") else weights.array)[(None,) * (4 - weights.rank)]
+    form = attrs.get("groups", 1) > 1, attrs.get("dilations", (1,))[-1] > 1
+    key = "bytes", attrs.get("transpose_b"), form
+    return context.weights.derive(weights, key, lambda: ByteFilter(array, *form) if fits_int16(array) else None)
+
+
+def _product(trace: _Trace, scaling: Scaling) -> Layer | None:
+    (bias,) = trace.constants("add", trace.top.dims[-1]) or [np.zeros(1, INT64)]
+    product = trace.take(ops.matmul, convolution.conv)
+    if product is None or (operand := _centred_bytes(product.inputs[0])) is None or not _has_kernel(product):
+        return None
+    (x, zero), filter = operand, _filter(product, trace.context)
+    if filter is None:
+        return None
+    if scaling and not can_rescale(abs(bias) + filter.bound, scaling["mantissa"], scaling["shift"]):
+        return None
+
+    def call() -> KernelCall:
+        shape: tuple[Size, ...]
+        if product.op is ops.matmul:
+            shape, window = (1, sizes.product(x.sizes[:-1]), 1, x.sizes[-1]), Window((1, 1))
+        else:
+            shape, window = as_images(x, product.inputs[1].static_shape[:-2], product)
+        after = Requantisation(bias - zero * filter.totals, **scaling)
+        kernel = ByteDepthwise if product.attrs.get("groups", 1) > 1 else ByteConv
+        return KernelCall(kernel(shape, window, filter, x.dtype.kind == "i", zero, after), [x])
+
+    return call
+
+
+def _term(value: Value, context: MatchContext) -> tuple[Value, ByteTerm] | None:
+    trace = _Trace(value, context)
+    factor, scale = trace.constants(fixed_point.rescale), trace.number("mul", 1)
+    operand = _centred_bytes(trace.value)
+    if operand is None or scale < 1 or scale.bit_count() > 1 or scale > LARGEST_TERM_SCALE:
+        return None
+    if factor and not can_rescale(255 * scale, *factor):
+        return None
+    x, zero = operand
+    return x, ByteTerm(x.dtype.kind == "i", zero, int(math.log2(scale)), *factor)
+
+
+def _repetition(whole: Value, part: Value) -> tuple[Size, Size, Size] | None:
+    """The sizes before, of and after the adjacent axes along which a part is broadcast."""
+    own = (1,) * (whole.rank - part.rank) + part.sizes
+    axes = [axis for axis in range(whole.rank) if own[axis] != whole.sizes[axis]]
+    first, end = (axes[0], axes[-1] + 1) if axes else (0, 0)
+    if set(own[first:end]) - {1}:
+        return None
+    return sizes.product(own[:first]), sizes.product(whole.sizes[first:end]), sizes.product(own[end:])
+
+
+def _arithmetic(trace: _Trace, scaling: Scaling) -> Layer | None:
+    node = trace.take("add", "sub", "mul")
+    if node is None or not scaling or scaling["mantissa"].size > 1 or scaling["shift"].size > 1:
+        return None
+    operation = function_of(node)
+    is_turned = operation != "sub" and node.inputs[0].sizes != trace.top.sizes
+    first, second = (_term(value, trace.context) for value in node.inputs[:: -1 if is_turned else 1])
+    if first is None or second is None or first[0].sizes != trace.top.sizes:
+        return None
+    blocks = _repetition(trace.top, second[0])
+    if blocks is None or (operation == "mul" and not all(map(_centred_bytes, node.inputs))):
+        return None
+    if not can_rescale(2 * 255 * LARGEST_TERM_SCALE, scaling["mantissa"], scaling["shift"]):
+        return None
+    return lambda: KernelCall(ByteArithmetic(operation, first[1], second[1], blocks, scaling), [first[0], second[0]])
+
+
+def match_layer(value: Value, context: MatchContext) -> Layer | None:
+    if not (is_byte(value.dtype) or value.dtype == INT32) or not value.shape:
+        return None
+    trace = _Trace(value, context)
+    scaling = {} if value.dtype == INT32 else _scaling(trace)
+    return None if scaling is None else _arithmetic(trace, scaling) or _product(trace, scaling)
+
+
+def quantised_layer(node: Node, context: MatchContext) -> KernelCall | None:
+    layer = match_layer(node.outputs[0], context)
+    return layer() if layer else None
