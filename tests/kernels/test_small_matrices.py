@@ -6,7 +6,7 @@ import scipy.linalg
 
 from tfthaw.errors import InputError
 from tfthaw.kernels.cpu.numeric.linalg import FUNCTIONS, linalg
-from tfthaw.kernels.cpu.simd.products.small_matrices import COMPILED
+from tfthaw.kernels.cpu.simd.products.small_matrices import COMPILED, LARGEST
 
 
 @pytest.mark.parametrize("function", [name for name in COMPILED if name != "exponential"])
@@ -23,6 +23,9 @@ def test_matches_lapack(function, dtype):
         ((2,), 17, 1),
         ((2,), 45, 59),
         ((2,), 21, 2),
+        ((3,), 3, 601),
+        ((2,), 22, 0),
+        ((2,), 39, 35),
     ]:
         matrices = rng.standard_normal((*batch, size, size))
         matrices = matrices @ matrices.mT + np.eye(size) if function == "cholesky" else matrices
@@ -49,6 +52,13 @@ def test_one_singular_matrix_among_many():
     assert np.flatnonzero(np.isnan(linalg(matrices, function="cholesky")[0]).any((1, 2))).tolist() == [4321]
     with pytest.raises(InputError, match="Singular"):
         linalg(matrices, function="inverse")
+
+
+@pytest.mark.parametrize("size", [21, 50, 131])
+def test_a_repeated_row_makes_a_determinant_exactly_zero(size):
+    matrices = random_numbers("float64", size - 1, size, size)
+    matrices[:, -1] = matrices[np.arange(size - 1), np.arange(size - 1)]
+    assert not linalg(matrices, function="determinant")[0].any()
 
 
 def random_numbers(dtype, *shape):
@@ -159,10 +169,9 @@ def test_a_matrix_is_factorised_alike_whatever_its_neighbours():
 
 @pytest.mark.parametrize("function", ["lower_solve", "upper_solve"])
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
-def test_large_triangular_systems(function, dtype):
-    rng = np.random.default_rng(0)
-    matrices, rhs = (rng.standard_normal((*shape, 2)).view(dtype)[..., 0] for shape in ((2, 170, 170), (170, 5)))
-    matrices += 20 * np.eye(170)
+@pytest.mark.parametrize(("size", "columns"), [(9, 5), (170, 1), (171, 70), (LARGEST + 1, 5)])
+def test_large_triangular_systems(function, dtype, size, columns):
+    matrices, rhs = random_numbers(dtype, 2, size, size) + 40 * np.eye(size), random_numbers(dtype, size, columns)
     expected = np.linalg.solve((np.tril if function == "lower_solve" else np.triu)(matrices), rhs)
     np.testing.assert_allclose(linalg(matrices, rhs, function=function)[0], expected, 1e-9)
 

@@ -56,22 +56,20 @@ def _cholesky(x: Array) -> Array:
         return np.tril(_one_by_one(partial(_nan_on_failure, np.linalg.cholesky), x))
 
 
-def _lower_solve(matrix: Array, rhs: Array) -> Array:
+def _triangular_solve(matrix: Array, rhs: Array, *, lower: bool) -> Array:
     """Substitution, a row at a time for the whole stack at once, unless there are fewer matrices than rows."""
-    if max(math.prod(each.shape[:-2]) for each in (matrix, rhs)) * ROWS_PER_CALL < rhs.shape[-2]:
+    size = rhs.shape[-2]
+    if max(math.prod(each.shape[:-2]) for each in (matrix, rhs)) * ROWS_PER_CALL < size:
         import scipy.linalg
 
         solve = scipy.linalg.get_blas_funcs("trsm", (matrix, rhs))
-        return _one_by_one(lambda a, b: solve(1, a.T, b.T, side=1).T, matrix, rhs)
+        return _one_by_one(lambda a, b: solve(1, a.T, b.T, side=1, lower=not lower).T, matrix, rhs)
     solution = np.empty(np.broadcast_shapes(matrix.shape[:-2], rhs.shape[:-2]) + rhs.shape[-2:], rhs.dtype)
-    for k in range(rhs.shape[-2]):
-        row = slice(k, k + 1)
-        solution[..., row, :] = (rhs[..., row, :] - matrix[..., row, :k] @ solution[..., :k, :]) / matrix[..., row, row]
+    for k in range(size) if lower else reversed(range(size)):
+        row, known = slice(k, k + 1), slice(k) if lower else slice(k + 1, size)
+        rest = rhs[..., row, :] - matrix[..., row, known] @ solution[..., known, :]
+        solution[..., row, :] = rest / matrix[..., row, row]
     return solution
-
-
-def _upper_solve(matrix: Array, rhs: Array) -> Array:
-    return _lower_solve(np.ascontiguousarray(matrix[..., ::-1, ::-1]), rhs[..., ::-1, :])[..., ::-1, :]
 
 
 def _ridge_solve(matrix: Array, rhs: Array, penalty: Array) -> Array:
@@ -206,7 +204,7 @@ FUNCTIONS = {
     "least_squares": Row("mn,mk->nk", _least_squares),
     "log_determinant": Row("nn->,", np.linalg.slogdet),
     "logarithm": Row("nn->nn", partial(_root_or_logarithm, "logarithm", "logm")),
-    "lower_solve": Row("nn,nk->nk", _lower_solve),
+    "lower_solve": Row("nn,nk->nk", partial(_triangular_solve, lower=True)),
     "lu": Row("nn->nn,n", _lu, "-i"),
     "qr": Row("mn->mp,pn", np.linalg.qr),
     "ridge_solve": Row("mn,mk,->nk", _ridge_solve),
@@ -215,15 +213,15 @@ FUNCTIONS = {
     "svd": Row("mn->p,mp,np", _svd),
     "svd_values": Row("mn->p", partial(_svd, vectors=False)),
     "tridiagonal_solve": Row("bn,nk->nk", partial(_banded, "tridiagonal")),
-    "upper_solve": Row("nn,nk->nk", _upper_solve),
+    "upper_solve": Row("nn,nk->nk", partial(_triangular_solve, lower=False)),
 }
 
 
 def _of_small_matrices(function: str, matrices: Array, *rhs: Array) -> Any:
-    """LAPACK spends longer on a call than on such a matrix. None for others."""
+    """None for those that LAPACK does faster."""
     size = matrices.shape[-1]
     columns = rhs[0].shape[-1] if rhs else {"inverse": size, "lu": 1}.get(function, 0)
-    if not 0 < size <= LARGEST or columns > LARGEST:
+    if not 0 < size <= LARGEST or (columns > LARGEST and function == "solve"):
         return None
     matrices, last = _with_one_batch(matrices, *rhs) if rhs else (matrices, matrices)
     batch, has_two = matrices.shape[:-2], function in ("lu", "log_determinant")

@@ -8,14 +8,16 @@ from libc.stdint cimport int64_t
 
 from tfthaw.kernels.cpu.runtime.kernel cimport BAD_VALUE, NO_MEMORY, OK, Status
 from tfthaw.kernels.cpu.runtime.pool cimport scratch
-from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, divide
+from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, ceil_div, divide
 from tfthaw.kernels.cpu.simd.vectors.doubles cimport DOUBLE_LANES, fma, load, splat, store, vdouble
 
 cdef enum:
-    MOST = 160  # rows or columns
+    MOST = 512  # rows
+    STRIP = 32  # columns of a right-hand side that are taken together, if the matrix is triangular
     UNBLOCKED = 20  # the most rows that are eliminated one column at a time
     PANEL = 8  # columns of a larger matrix, after which the rest of it is brought up to date
-    WIDEST = 4  # vectors of sums that are kept in registers
+    TALLEST = 4  # rows of sums that are kept in registers
+    WIDEST = 4  # vectors in each of them
     SPARE = 5  # matrices that an exponential needs
 
 cdef enum Function:
@@ -23,7 +25,13 @@ cdef enum Function:
 
 cdef struct Stack:
     Work work
-    Py_ssize_t size, columns
+    Py_ssize_t size, columns, strips
+
+# Row i of a product is the sum of `count` rows, each times factors[i * row_step + k * step].
+cdef struct Terms:
+    Py_ssize_t stride  # between those rows, and between those of the result
+    const double* factors
+    Py_ssize_t row_step, step, count
 
 LARGEST = MOST
 COMPILED = {
@@ -33,37 +41,56 @@ COMPILED = {
 }
 
 
-cdef inline void subtract_block(
-    int vectors, double* row, const double* rows, int stride, const double* factors, int step, int count
+cdef inline void subtract_tile(
+    int height, int vectors, int last, double* out, const double* rows, Terms terms
 ) noexcept nogil:
-    cdef vdouble[WIDEST] rest
-    cdef int j, k
+    """The last vector of each row has `last` elements. The sums are kept negated, so that no factor need be."""
+    cdef vdouble[TALLEST][WIDEST] sums
+    cdef vdouble[WIDEST] row
+    cdef int[WIDEST] counts
+    cdef Py_ssize_t i, j
     for j in range(vectors):
-        rest[j] = load(row + j * DOUBLE_LANES, DOUBLE_LANES)
-    for k in range(count):
+        counts[j] = last if j == vectors - 1 else DOUBLE_LANES
+        for i in range(height):
+            sums[i][j] = -load(out + i * terms.stride + j * DOUBLE_LANES, counts[j])
+    for _ in range(terms.count):
         for j in range(vectors):
-            rest[j] = fma(splat(-factors[k * step]), load(rows + k * stride + j * DOUBLE_LANES, DOUBLE_LANES), rest[j])
-    for j in range(vectors):
-        store(row + j * DOUBLE_LANES, rest[j], DOUBLE_LANES)
+            row[j] = load(rows + j * DOUBLE_LANES, counts[j])
+        for i in range(height):
+            for j in range(vectors):
+                sums[i][j] = fma(splat(terms.factors[i * terms.row_step]), row[j], sums[i][j])
+        rows, terms.factors = rows + terms.stride, terms.factors + terms.step
+    for i in range(height):
+        for j in range(vectors):
+            store(out + i * terms.stride + j * DOUBLE_LANES, splat(0) - sums[i][j], counts[j])
+
+
+cdef inline void subtract_tiles(int height, double* out, int width, const double* rows, Terms terms) noexcept nogil:
+    cdef int j = 0
+    while j + WIDEST * DOUBLE_LANES <= width and (height == 1 or DOUBLE_LANES == 8):  # which has 32 registers
+        subtract_tile(height, WIDEST, DOUBLE_LANES, out + j, rows + j, terms)
+        j += WIDEST * DOUBLE_LANES
+    while j + 2 * DOUBLE_LANES <= width:
+        subtract_tile(height, 2, DOUBLE_LANES, out + j, rows + j, terms)
+        j += 2 * DOUBLE_LANES
+    while j < width:
+        subtract_tile(height, 1, width - j, out + j, rows + j, terms)
+        j += DOUBLE_LANES
 
 
 cdef void subtract_wide_rows(
     double* row, int width, const double* rows, int stride, const double* factors, int step, int count
 ) noexcept nogil:
-    cdef int j = 0, k
-    cdef vdouble rest
-    while j + WIDEST * DOUBLE_LANES <= width:
-        subtract_block(WIDEST, row + j, rows + j, stride, factors, step, count)
-        j += WIDEST * DOUBLE_LANES
-    if j + 2 * DOUBLE_LANES <= width:
-        subtract_block(2, row + j, rows + j, stride, factors, step, count)
-        j += 2 * DOUBLE_LANES
-    while j < width:
-        rest = load(row + j, width - j)
-        for k in range(count):
-            rest = fma(splat(-factors[k * step]), load(rows + k * stride + j, width - j), rest)
-        store(row + j, rest, width - j)
-        j += DOUBLE_LANES
+    subtract_tiles(1, row, width, rows, Terms(stride, factors, 0, step, count))
+
+
+cdef void subtract_product(double* out, int height, int width, const double* rows, Terms terms) noexcept nogil:
+    for _ in range(height // TALLEST):
+        subtract_tiles(TALLEST, out, width, rows, terms)
+        out, terms.factors = out + TALLEST * terms.stride, terms.factors + TALLEST * terms.row_step
+    for _ in range(height % TALLEST):
+        subtract_wide_rows(out, width, rows, terms.stride, terms.factors, terms.step, terms.count)
+        out, terms.factors = out + terms.stride, terms.factors + terms.row_step
 
 
 cdef inline void subtract_rows(
@@ -88,6 +115,57 @@ cdef inline void subtract(double* row, const double* other, double factor, int f
         row[j] -= factor * other[j]
 
 
+cdef inline void substitute_rows(
+    const double* a, int stride, double* b, int n, int columns, bint lower, bint divides
+) noexcept nogil:
+    cdef int step, i, k
+    cdef double pivot
+    for step in range(n):
+        i = step if lower else n - 1 - step
+        k, pivot = 0 if lower else i + 1, a[i * stride + i]
+        subtract_rows(b + i * columns, columns, b + k * columns, columns, a + i * stride + k, 1, step)
+        for k in range(columns if divides else 0):
+            b[i * columns + k] /= pivot
+
+
+cdef inline void substitute_block(
+    const double* a, int stride, double* b, int columns, bint lower, bint divides
+) noexcept nogil:
+    """`substitute_rows` in registers. It multiplies by reciprocals, as Eigen does."""
+    cdef vdouble[TALLEST] x, scales
+    cdef Py_ssize_t way = 1 if lower else -1, corner = 0 if lower else TALLEST - 1, i, j, k
+    a, b = a + corner * (stride + 1), b + corner * columns
+    for i in range(TALLEST):
+        scales[i] = splat(1 / a[way * i * (stride + 1)] if divides else 1)
+    for j from 0 <= j < columns by DOUBLE_LANES:
+        for i in range(TALLEST):
+            x[i] = load(b + way * i * columns + j, columns - j)
+            for k in range(i):
+                x[i] = fma(splat(-a[way * (i * stride + k)]), x[k], x[i])
+            x[i] = x[i] * scales[i]
+        for i in range(TALLEST):
+            store(b + way * i * columns + j, x[i], columns - j)
+
+
+cdef void substitute_in_blocks(const double* a, double* b, int n, int columns, bint lower, bint divides) noexcept nogil:
+    cdef int done, height, i, k
+    for done from 0 <= done < n by TALLEST:
+        height = min(<int>TALLEST, n - done)
+        i, k = done if lower else n - done - height, 0 if lower else n - done
+        subtract_product(b + i * columns, height, columns, b + k * columns, Terms(columns, a + i * n + k, n, 1, done))
+        if height == TALLEST and columns > 3:
+            substitute_block(a + i * n + i, n, b + i * columns, columns, lower, divides)
+        else:
+            substitute_rows(a + i * n + i, n, b + i * columns, height, columns, lower, divides)
+
+
+cdef inline void substitute(const double* a, double* b, int n, int columns, bint lower) noexcept nogil:
+    if n > UNBLOCKED:
+        substitute_in_blocks(a, b, n, columns, lower, True)
+    else:
+        substitute_rows(a, n, b, n, columns, lower, True)
+
+
 cdef inline double eliminate(
     double* a, double* b, int n, int columns, bint* is_singular, bint solves
 ) noexcept nogil:
@@ -96,8 +174,9 @@ cdef inline double eliminate(
     cdef int k, i, j, pivot, first = 0, end = n if n <= UNBLOCKED else PANEL
     for k in range(n):
         if k == end:
-            for i in range(first + 1, n):
-                subtract_rows(a + i * n + k, n - k, a + first * n + k, n, a + i * n + first, 1, min(i, k) - first)
+            for i in range(first + 1, k):
+                subtract_wide_rows(a + i * n + k, n - k, a + first * n + k, n, a + i * n + first, 1, i - first)
+            subtract_product(a + k * n + k, n - k, n - k, a + first * n + k, Terms(n, a + k * n + first, n, 1, PANEL))
             first, end = k, min(k + PANEL, n)
         pivot = k
         for i in range(k + 1, n):
@@ -116,36 +195,41 @@ cdef inline double eliminate(
             a[i * n + k] = factor = a[i * n + k] / a[k * n + k]
             subtract(a + i * n, a + k * n, factor, k + 1, end)
             subtract(b + i * columns, b + k * columns, factor, 0, columns if solves and n <= UNBLOCKED else 0)
-    for i in range(1, n if solves and n > UNBLOCKED else 0):
-        subtract_rows(b + i * columns, columns, b, columns, a + i * n, 1, i)
+    if solves and n > UNBLOCKED:
+        substitute_in_blocks(a, b, n, columns, True, False)
     return determinant
 
 
-cdef inline void substitute(const double* a, double* b, int n, int columns, bint lower) noexcept nogil:
-    cdef int step, i, k
-    for step in range(n):
-        i = step if lower else n - 1 - step
-        k = 0 if lower else i + 1
-        subtract_rows(b + i * columns, columns, b + k * columns, columns, a + i * n + k, 1, step)
-        for k in range(columns):
-            b[i * columns + k] /= a[i * n + i]
+cdef inline void mirror(double* a, int n, int down, int across) noexcept nogil:
+    """Copies one triangle onto the other: the lower, if `across` is 1."""
+    cdef int first, i, j
+    for first from 0 <= first < n by PANEL:
+        for i in range(first + 1, n):
+            for j in range(first, min(first + PANEL, i)):
+                a[j * down + i * across] = a[i * down + j * across]
 
 
 cdef void factorise(double* a, int n) noexcept nogil:
     """The lower triangle is all NaN unless the matrix is positive definite."""
     cdef bint is_definite = True
-    cdef int i, j
-    for i in range(n):  # the transposed factor grows in the upper triangle
-        for j in range(i + 1, n):
-            a[i * n + j] = a[j * n + i]
-        subtract_rows(a + i * n + i, n - i, a + i, n, a + i, n, i)
-        is_definite &= not a[i * n + i] <= 0
-        a[i * n + i] = sqrt(a[i * n + i])
-        for j in range(i + 1, n):
-            a[i * n + j] /= a[i * n + i]
+    cdef int i, j, done = 0
+    cdef double pivot
+    mirror(a, n, n, 1)  # the transposed factor grows in the upper triangle
     for i in range(n):
-        for j in range(n - 1, i - 1, -1):
-            a[i * n + j], a[j * n + i] = 0, a[i * n + j] if is_definite else NAN
+        if i == done + PANEL and n > UNBLOCKED:
+            subtract_product(a + i * n + i, min(<int>PANEL, n - i), n - i, a + i, Terms(n, a + i, 1, n, i))
+            done = i
+        subtract_rows(a + i * n + i, n - i, a + done * n + i, n, a + done * n + i, n, i - done)
+        is_definite &= not a[i * n + i] <= 0
+        a[i * n + i] = pivot = sqrt(a[i * n + i])
+        for j in range(i + 1, n):
+            a[i * n + j] /= pivot
+    mirror(a, n, 1, n)
+    for i in range(n):
+        for j in range(i + 1, n):
+            a[i * n + j] = 0
+        for j in range(0 if is_definite else i + 1):
+            a[i * n + j] = NAN
 
 
 cdef inline bint solve_as(double* a, double* b, int n, int columns) noexcept nogil:
@@ -167,8 +251,11 @@ cdef void multiply(double* out, const double* a, const double* b, int n) noexcep
     cdef int i
     for i in range(n * n):
         out[i] = 0
-    for i in range(n):
-        subtract_rows(out + i * n, n, b, n, a + i * n, 1, n)
+    if n >= TALLEST:
+        subtract_product(out, n, n, b, Terms(n, a, n, 1, n))
+    else:
+        for i in range(n):
+            subtract_rows(out + i * n, n, b, n, a + i * n, 1, n)
     for i in range(n * n):
         out[i] = 0 - out[i]
 
@@ -246,15 +333,49 @@ cdef bint compute(Function function, double* a, double* b, int n, int columns, b
     return True
 
 
+cdef inline Py_ssize_t aligned_size(Py_ssize_t count) noexcept nogil:
+    return ceil_div(count, DOUBLE_LANES) * DOUBLE_LANES
+
+
+cdef Status run_strips(
+    bint lower, const Stack* stack, floating* out, char** operands, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    """Triangular systems. Each row of a strip is padded to whole vectors."""
+    cdef Py_ssize_t n = stack.size, room = aligned_size(n * n), unit, matrix, first, width, stride, i, j
+    cdef double* a = <double*>scratch((room + n * STRIP) * sizeof(double))
+    if a == NULL:
+        return NO_MEMORY
+    cdef double* b = a + room
+    for unit in range(start, stop):
+        matrix, first = unit // stack.strips, unit % stack.strips * STRIP
+        for i in range(n if unit == start or not first else 0):
+            for j in range(0 if lower else i, i + 1 if lower else n):
+                a[i * n + j] = (<floating*>operands[0])[(matrix * n + i) * n + j]
+        width, first = min(<Py_ssize_t>STRIP, stack.columns - first), matrix * n * stack.columns + first
+        stride = aligned_size(width) if width > 3 else width
+        for i in range(n):
+            if width > 3:
+                store(b + (i + 1) * stride - DOUBLE_LANES, splat(0), DOUBLE_LANES)
+            for j in range(width):
+                b[i * stride + j] = (<floating*>operands[1])[first + i * stack.columns + j]
+        substitute_in_blocks(a, b, n, stride, lower, True)
+        for i in range(n):
+            for j in range(width):
+                out[first + i * stack.columns + j] = <floating>b[i * stride + j]
+    return OK
+
+
 cdef Status run_stack(
     Function function, const Stack* stack, floating* out, char** operands, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
-    cdef Py_ssize_t n = stack.size, columns = stack.columns, unit, i
+    if stack.strips:
+        return run_strips(function == LOWER_SOLVE, stack, out, operands, start, stop)
+    cdef Py_ssize_t n = stack.size, columns = stack.columns, room = aligned_size(n * n), unit, i
     cdef Py_ssize_t count = 1 if function < INVERSE else n * n if function >= CHOLESKY else n * columns
-    cdef double* a = <double*>scratch(n * (n + max(SPARE * n, columns)) * sizeof(double))
+    cdef double* a = <double*>scratch((room + n * (SPARE * n if function == EXPONENTIAL else columns + 1)) * sizeof(double))
     if a == NULL:
         return NO_MEMORY
-    cdef double* b = a + n * n
+    cdef double* b = a + room
     cdef const double* result = b if INVERSE <= function < CHOLESKY else a
     for unit in range(start, stop):
         for i in range(n * n):
@@ -286,7 +407,10 @@ cdef class SmallMatrices(RangeKernel):
         cdef Stack* stack = <Stack*>memory
         stack.size, stack.columns = sizes[1], sizes[2]
         cdef double passes = 8 if self.function == EXPONENTIAL else 1
-        return divide(&stack.work, sizes[0], sizes[0] * passes * (50.0 + sizes[1] * sizes[1] * (sizes[1] + sizes[2])))
+        cdef double cycles = sizes[0] * passes * (50.0 + sizes[1] * sizes[1] * (sizes[1] + sizes[2]))
+        cdef bint is_large = stack.size > UNBLOCKED or stack.columns > STRIP
+        stack.strips = ceil_div(stack.columns, STRIP) if is_large and self.function in (LOWER_SOLVE, UPPER_SOLVE) else 0
+        return divide(&stack.work, sizes[0] * max(stack.strips, 1), cycles)
 
     cdef Status run_range(self, const Work* work, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         if self.item_size == 4:
