@@ -26,9 +26,10 @@ def decay_and_swap(dtype):
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
 @pytest.mark.parametrize("width", [0, 1, 3, 64, 1100])
-def test_rows_are_updated_in_turn(dtype, width):
+@pytest.mark.parametrize("named", [1, 500])
+def test_rows_are_updated_in_turn(dtype, width, named):
     rng = np.random.default_rng(0)
-    indices, decay = rng.zipf(1.2, 2000) % 500, np.array(0.5, dtype)
+    indices, decay = rng.zipf(1.2, 2000) % named, np.array(0.5, dtype)
     a, b, updates = (rng.standard_normal((rows, width)).astype(dtype) for rows in (500, 500, 2000))
     expected_a, expected_b = a.copy(), b.copy()
     for row, update in zip(indices, updates, strict=True):

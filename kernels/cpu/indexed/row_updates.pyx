@@ -20,25 +20,80 @@ cdef enum:
     BLOCK = 512  # elements in a register
     WHOLE = 8  # a count of elements that needs no partial vector
     SHARES = 64  # of the rows, for the threads to divide among them
-    MARK_BITS = 12
+    HASH_BITS = 13
     NARROW = 16  # elements in a row; threads that wrote narrower ones would fight over cache lines
 
 cdef struct Setup:
     Work work
     Py_ssize_t rows, width, count
 
-# Updates that name different rows, and so can be worked out together.
-cdef struct Batch:
-    Py_ssize_t size
+# Some updates, sorted by turn: how many earlier ones of them have a row with the same hash.
+# The updates of one turn name different rows, and so can be worked out together.
+cdef struct Turns:
+    Py_ssize_t count
+    Py_ssize_t[BLOCK + 1] starts
     int64_t[BLOCK] positions
     int64_t[BLOCK] rows
 
+cdef struct Repeat:
+    int64_t position, row
+    int turn, place
 
-cdef inline void copy(char* target, const char* source, Py_ssize_t size) noexcept nogil:
+
+cdef inline void copy_rows_of(
+    Py_ssize_t size, bint back, char* block, char* array, Py_ssize_t stride, const int64_t* rows, Py_ssize_t count
+) noexcept nogil:
+    cdef Py_ssize_t j
+    for j in range(count):
+        if back:
+            memcpy(array + rows[j] * stride, block + j * size, size)
+        else:
+            memcpy(block + j * size, array + rows[j] * stride, size)
+
+
+cdef inline void copy_rows(
+    Py_ssize_t size, bint back, char* block, char* array, Py_ssize_t stride, const int64_t* rows, Py_ssize_t count
+) noexcept nogil:
+    """From an array into a block, or back. The sizes that are compiled apart need no call."""
     if size == 4:
-        memcpy(target, source, 4)
+        copy_rows_of(4, back, block, array, stride, rows, count)
+    elif size == 8:
+        copy_rows_of(8, back, block, array, stride, rows, count)
     else:
-        memcpy(target, source, size)
+        copy_rows_of(size, back, block, array, stride, rows, count)
+
+
+cdef Py_ssize_t take_turns(
+    Turns* turns, const Setup* setup, const int64_t* indices, Py_ssize_t position, uint64_t first, uint64_t shares
+) noexcept nogil:
+    """The next updates, from `position` on, whose rows are in so many shares. Gives the position after them."""
+    cdef uint16_t[1 << HASH_BITS] seen
+    cdef Repeat[BLOCK] repeats
+    cdef Py_ssize_t fresh = 0, repeated = 0, end = setup.count, turn, place, j
+    cdef uint64_t last = setup.rows - 1, row, mixed
+    memset(seen, 0, sizeof(seen))
+    memset(turns.starts, 0, sizeof(turns.starts))
+    while fresh + repeated < BLOCK and position < end:
+        row = min(<uint64_t>indices[position], last)  # in case another thread changes a feed
+        mixed = row * 0x9E3779B97F4A7C15ULL >> (64 - HASH_BITS)
+        if mixed % SHARES - first < shares:
+            turn = seen[mixed]
+            seen[mixed] = turn + 1
+            # Both are written, since a branch could not be predicted.
+            turns.positions[fresh], turns.rows[fresh], repeats[repeated] = position, row, Repeat(position, row, turn, 0)
+            fresh, repeated = fresh + (turn == 0), repeated + (turn != 0)
+        position += 1
+    for j in range(repeated):
+        repeats[j].place = turns.starts[repeats[j].turn + 1]
+        turns.starts[repeats[j].turn + 1] += 1
+    turns.count, turns.starts[1] = 0, fresh
+    while turns.starts[turns.count] < fresh + repeated:
+        turns.count += 1
+        turns.starts[turns.count] += turns.starts[turns.count - 1]
+    for j in range(repeated):
+        place = turns.starts[repeats[j].turn] + repeats[j].place
+        turns.positions[place], turns.rows[place] = repeats[j].position, repeats[j].row
+    return position
 
 
 cdef class UpdateRows(RangeKernel):
@@ -65,32 +120,32 @@ cdef class UpdateRows(RangeKernel):
         setup.work.tasks_per_thread = 1  # each task goes through all the indices
         return cycles
 
-    cdef void apply(self, Batch* batch, char** operands, char** registers, Py_ssize_t width) noexcept nogil:
-        cdef Py_ssize_t column = 0, length, item, k, j
-        cdef int64_t* rows
-        while column < width:
+    cdef void apply(
+        self, const int64_t* rows, const int64_t* positions, Py_ssize_t count, char** operands, char** registers,
+        Py_ssize_t width,
+    ) noexcept nogil:
+        cdef Py_ssize_t column, length, item, k
+        for column from 0 <= column < width by BLOCK:
             length = min(width - column, <Py_ssize_t>BLOCK)
             for k in range(self.array_count + 1):
-                item, rows = self.item_sizes[k], &batch.rows[0] if k < self.array_count else &batch.positions[0]
-                for j in range(batch.size):
-                    copy(
-                        registers[k] + j * length * item, operands[k] + (rows[j] * width + column) * item, length * item
-                    )
+                item = self.item_sizes[k]
+                copy_rows(
+                    length * item, False, registers[k], operands[k] + column * item, width * item,
+                    rows if k < self.array_count else positions, count,
+                )
             for k in range(self.instruction_count):
-                execute(self.instructions + k, registers, round_up(batch.size * length, WHOLE))
+                execute(self.instructions + k, registers, round_up(count * length, WHOLE))
             for k in range(self.array_count):
-                item, rows = self.item_sizes[k], &batch.rows[0]
-                for j in range(batch.size):
-                    copy(
-                        operands[k] + (rows[j] * width + column) * item,
-                        registers[self.input_count + k] + j * length * item, length * item,
-                    )
-            column += length
+                item = self.item_sizes[k]
+                copy_rows(
+                    length * item, True, registers[self.input_count + k], operands[k] + column * item, width * item,
+                    rows, count,
+                )
 
     cdef Status run_range(self, const Work* work, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef const Setup* setup = <const Setup*>work
         cdef const int64_t* indices = <int64_t*>operands[self.input_count]
-        cdef Py_ssize_t width = setup.width, most = max(BLOCK // width, 1), k, j
+        cdef Py_ssize_t width = setup.width, most = max(BLOCK // width, 1), position = 0, count, k, j
         for j in range(setup.count):  # every thread finds the same, so nothing is written
             if <uint64_t>indices[j] >= <uint64_t>setup.rows:
                 return BAD_VALUE
@@ -101,29 +156,19 @@ cdef class UpdateRows(RangeKernel):
         memset(blocks, 0, (self.array_count + 1) * self.register_size)  # the spare lanes must not be slow denormals
         for k in range(self.registers):
             registers[k] = blocks + k * self.register_size
+        cdef Turns turns
+        memset(turns.rows, 0, sizeof(turns.rows))
         for k in range(self.array_count + 1, self.input_count):
-            for j in range(BLOCK):
-                copy(registers[k] + j * self.item_sizes[k], operands[k], self.item_sizes[k])
-        # For the hash of a row, the last batch that it was in. A false match only ends a batch early.
-        cdef uint16_t[1 << MARK_BITS] marks
-        cdef uint16_t number = 1
-        cdef uint64_t row, mixed
-        cdef Batch batch
-        memset(marks, 0, sizeof(marks))
-        batch.size = 0
-        for j in range(setup.count):
-            row = min(<uint64_t>indices[j], <uint64_t>setup.rows - 1)  # in case another thread changes a feed
-            mixed = row * 0x9E3779B97F4A7C15ULL >> (64 - MARK_BITS)
-            if not <uint64_t>start <= mixed % SHARES < <uint64_t>stop:
-                continue
-            if batch.size == most or marks[mixed] == number:
-                self.apply(&batch, operands, registers, width)
-                batch.size, number = 0, number + 1
-            for k in range(self.array_count):
-                prefetch(operands[k] + row * width * self.item_sizes[k])
-            marks[mixed], batch.positions[batch.size], batch.rows[batch.size] = number, j, row
-            batch.size += 1
-        self.apply(&batch, operands, registers, width)
+            copy_rows(self.item_sizes[k], False, registers[k], operands[k], 0, turns.rows, BLOCK)
+        while position < setup.count:
+            position = take_turns(&turns, setup, indices, position, start, stop - start)
+            for k in range(self.array_count if width > 2 else 0):  # the shortest rows are fetched side by side anyway
+                for j in range(turns.starts[turns.count]):
+                    prefetch(operands[k] + turns.rows[j] * width * self.item_sizes[k])
+            for k in range(turns.count):
+                for j from turns.starts[k] <= j < turns.starts[k + 1] by most:
+                    count = min(most, turns.starts[k + 1] - j)
+                    self.apply(&turns.rows[j], &turns.positions[j], count, operands, registers, width)
         return OK
 
     def recover(self, sizes, *operands):

@@ -38,7 +38,8 @@ def _towards(average: Value, sample: Value, decay: Value) -> Value:
 
 def _shrunk(x: Value, amount: Value) -> Value:
     """Moved towards zero, but not past it."""
-    return _sign(x) * ops.apply("maximum", abs(x) - ops.apply("maximum", amount, 0), 0)
+    amount = ops.apply("maximum", amount, 0)
+    return x - ops.apply("minimum", ops.apply("maximum", x, -amount), amount)
 
 
 def _rule(*names: str) -> Callable[[Rule], Rule]:
