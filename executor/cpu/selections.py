@@ -1,5 +1,6 @@
 """Selects the k-th largest element where a graph sorts the k largest and keeps only the last, as for a median."""
 
+import math
 from collections.abc import Sequence
 
 from tfthaw.errors import ShapeError
@@ -13,7 +14,7 @@ from tfthaw.graph.rewriter import Rewriter
 from tfthaw.graph.types import TensorType, Type
 from tfthaw.kernels.cpu.indexed import searching
 
-FEW = 16  # so many of the largest are sooner found in one pass
+FEW = 16  # so many of the largest are sooner found in one pass, unless the rows are short
 
 
 @core_op(searching.kth_largest, sizes=(1,), symbolic=True)
@@ -33,7 +34,8 @@ def _sorting_behind(node: Node) -> Node | None:
     (largest, starts, stops), count = node.inputs, sorting.outputs[0].dims[-1]
     if node.attrs != {"axes": (largest.rank - 1,), "steps": (1,)} or starts.const is None or stops.const is None:
         return None
-    return sorting if (starts.item(), stops.item()) == (-1, END) and (count is None or count > FEW) else None
+    pays = count is None or count > FEW or (sorting.inputs[0].dims[-1] or math.inf) <= searching.SHORT_ROW
+    return sorting if (starts.item(), stops.item()) == (-1, END) and pays else None
 
 
 class _Selector(Rewriter):

@@ -15,6 +15,7 @@ cdef enum:
     FEW = 48  # items that are sorted by insertion
     GLANCE = 32  # elements that are compared with the threshold at once
     SEARCHES = 8  # that go on side by side
+    COUNTED = 256  # values that are compared with each element of a short row in turn
 
 cdef struct Item:
     uint64_t key
@@ -187,15 +188,44 @@ cdef inline void bisect(
         out[k] = high[k]  # only the last step can find a search ended, and then it leaves this bound
 
 
+cdef inline bint is_short_and_sorted(const number* row, Py_ssize_t length) noexcept nogil:
+    cdef Py_ssize_t i
+    if length > (32 if sizeof(number) <= 4 else 8):
+        return False
+    for i in range(1, length):
+        if not row[i - 1] <= row[i]:
+            return False
+    return True
+
+
+cdef inline void count_before(
+    bint right, Py_ssize_t count, int64_t* out, const number* row, Py_ssize_t length, const number* values
+) noexcept nogil:
+    """Takes more comparisons than `bisect`, but whole vectors of them at once."""
+    cdef int32_t[COUNTED] less
+    cdef Py_ssize_t i, k
+    memset(less, 0, sizeof(less))
+    for i in range(length):
+        for k in range(count):
+            less[k] += values[k] < row[i] if right else row[i] < values[k]
+    for k in range(count):
+        out[k] = length - less[k] if right else less[k]
+
+
 cdef void search(
     const Rows* rows, bint right, const number* sorted, char** operands, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
     cdef const number* values = <number*>operands[1]
     cdef int64_t* out = <int64_t*>operands[2]
     cdef const number* row
-    cdef Py_ssize_t end
+    cdef Py_ssize_t end, count
     while start < stop:
         row, end = sorted + start // rows.count * rows.length, min(stop, (start // rows.count + 1) * rows.count)
+        if end - start >= SEARCHES and is_short_and_sorted(row, rows.length):
+            while start < end:
+                count = min(end - start, <Py_ssize_t>COUNTED)
+                count_before(right, count, out + start, row, rows.length, values + start)
+                start += count
         while start + SEARCHES <= end:
             if right:
                 bisect(True, SEARCHES, out + start, row, rows.length, values + start)

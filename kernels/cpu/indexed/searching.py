@@ -13,6 +13,8 @@ from tfthaw.kernels.host.textual.packed import bytes_of_rows, takes_packed
 
 # NumPy is sooner done with so few keys, or with so few sorted runs, which it merges.
 FEW_KEYS, FEW_RUNS = 256, 4
+# A bubble sort beats a selection in each row if the rows are so short, and there are so many for each pass.
+SHORT_ROW, MANY_ROWS = 27, 256
 
 
 @takes_packed
@@ -86,10 +88,26 @@ def row_major_order(indices: Array) -> Array:
     return np.lexsort(indices.T[::-1]) if indices.size else np.arange(len(indices))
 
 
+def _bubbled(x: Array, count: int, rising: np.ufunc, sinking: np.ufunc) -> Array:
+    """What rises last in so many passes of a bubble sort, of all rows at once."""
+    columns = list(np.ascontiguousarray(np.moveaxis(x, -1, 0)))
+    for _ in range(count):
+        top = columns.pop()
+        for k, column in enumerate(columns):
+            top, columns[k] = rising(top, column), sinking(top, column)
+    return top[..., None]
+
+
 def kth_largest(x: Array, k: Array) -> Array:
     """Along the last axis, which is kept. NaN is the largest of all."""
-    place = x.shape[-1] - int(k)
-    return np.partition(widen(x), place)[..., place : place + 1].astype(x.dtype) if k else x[..., :0]
+    if not k:
+        return x[..., :0]
+    length, place = x.shape[-1], x.shape[-1] - int(k)
+    passes = min(int(k), place + 1)
+    if length <= SHORT_ROW and x.size >= MANY_ROWS * length * passes:
+        order = (np.maximum, np.fmin) if passes == k else (np.fmin, np.maximum)
+        return _bubbled(widen(x), passes, *order).astype(x.dtype, copy=False)
+    return np.partition(widen(x), place)[..., place : place + 1].astype(x.dtype)
 
 
 def searchsorted(rows: Array, values: Array, *, right: bool) -> Array:

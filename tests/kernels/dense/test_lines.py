@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tests.kernels.dense.harness import run_all, seeded
 from tfthaw.kernels.cpu.indexed.one_hot import OneHot
 from tfthaw.kernels.cpu.indexed.orderings import SearchSorted, TopK
+from tfthaw.kernels.cpu.indexed.searching import kth_largest
 from tfthaw.kernels.cpu.numeric import reductions
 from tfthaw.kernels.cpu.numeric.scans import Scan
 from tfthaw.kernels.cpu.simd.lines.axis_reductions import ArgReduce, Reduce
@@ -133,6 +134,16 @@ def test_searchsorted_bisects_even_what_is_not_sorted(dtype, rows, length, count
     find = bisect.bisect_right if right else bisect.bisect_left
     expected = [[find(row, value) for value in wanted] for row, wanted in zip(x.tolist(), values.tolist(), strict=True)]
     check(SearchSorted(dtype, rows, length, count, right), [x, values], np.array(expected, INT64).reshape(rows, count))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int64"])
+@pytest.mark.parametrize("length", [1, 2, 9, 28])
+def test_the_kth_largest_of_many_short_rows(dtype, length):
+    rng = np.random.default_rng(0)
+    x = rng.normal(0, 9, (3, 500, length)).astype(dtype)
+    x[rng.random(x.shape) < 0.1] = 9 if dtype == "int64" else np.nan
+    for k in range(1, length + 1):
+        np.testing.assert_array_equal(kth_largest(x, np.array(k)), np.sort(x)[..., [-k]], strict=True)
 
 
 @seeded

@@ -131,3 +131,8 @@ CASES += [
     op("InTopKV2", [[1.0, INF], [INF, 1], [NAN, 1], [3e38, -3e38]], [0, 0, 0, 1], 2),
     op("InTopKV2", data(2, 0), [0, 1], 1),
 ]
+
+CASES += [
+    op("Bucketize", np.append(data(20), array([NAN, INF, -INF, 1], "float32")), boundaries=[-1, 0, 1, 1, INF]),
+    op("NthElement", data(800, 3, dtype="int8"), const(1)),
+]
