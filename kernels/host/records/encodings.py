@@ -10,26 +10,24 @@ from tfthaw import limits
 from tfthaw.errors import InputError, LimitError
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.dtypes import Array, DType
+from tfthaw.kernels.host.textual.packed import Tensor, rows_of_bytes, takes_packed
 from tfthaw.kernels.host.textual.rows import elements, shaped_like
 
 _ZLIB_WINDOWS = {"ZLIB": zlib.MAX_WBITS, "GZIP": zlib.MAX_WBITS + 16}
 _FULL_SCALE = 1 << 15
 
 
-def decode_raw(x: Array, length: Array | None = None, *, dtype: DType, little_endian: bool) -> tuple[Array]:
+@takes_packed
+def decode_raw(x: Tensor, length: Array | None = None, *, dtype: DType, little_endian: bool) -> tuple[Array]:
     """The numbers in each string, along a new last axis. With `length`, strings are first cut or padded to it."""
-    texts = elements(x)
-    width = int(length) if length is not None else len(texts[0]) if texts else 0
-    if length is not None:
-        if width <= 0:
-            raise InputError(f"the fixed length must be positive, not {width}")
-        limits.check_tensor_size((len(texts), width), 1)
-    elif len(set(map(len, texts))) > 1:
-        raise InputError("the strings must all have one length")
-    if width % dtype.itemsize:
-        raise InputError(f"{width} bytes are not a whole number of {dtype.name} values")
-    values = np.frombuffer(np.array(texts, f"S{width}") if width else b"", np.uint8 if dtype == dtypes.BOOL else dtype)
-    return ((values if little_endian else values.byteswap()).reshape(*x.shape, width // dtype.itemsize).astype(dtype),)
+    if length is not None and length <= 0:
+        raise InputError(f"the fixed length must be positive, not {length}")
+    rows = rows_of_bytes(x, -1 if length is None else int(length))
+    count, rest = divmod(rows.shape[1], dtype.itemsize)
+    if rest:
+        raise InputError(f"{rows.shape[1]} bytes are not a whole number of {dtype.name} values")
+    values = rows.astype(dtype) if dtype == dtypes.BOOL else rows.ravel().view(dtype)
+    return ((values if little_endian else values.byteswap(inplace=True)).reshape(*x.shape, count),)
 
 
 def _from_zstd(data: bytes, room: int) -> bytes:

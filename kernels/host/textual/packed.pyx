@@ -5,7 +5,7 @@ cimport numpy as cnp
 from cpython.mem cimport PyMem_RawFree, PyMem_RawMalloc
 from cpython.ref cimport PyObject
 from libc.stdint cimport uint8_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 from tfthaw.kernels.host.textual.buffers cimport (
     Buffer,
@@ -23,6 +23,9 @@ from tfthaw.kernels.host.textual.buffers cimport (
 )
 
 import numpy as np
+
+from tfthaw.errors import InputError
+from tfthaw.limits import check_tensor_size
 
 cnp.import_array()
 
@@ -127,6 +130,25 @@ def bytes_of_rows(matrix):
     cdef Py_ssize_t width = given.shape[1] * cnp.PyArray_ITEMSIZE(given), k
     for k in range(result.size):
         result.texts[k] = Text(<uint8_t*>given.data + k * width, width)
+    return result
+
+
+def rows_of_bytes(x, Py_ssize_t width):
+    cdef Strings strings = as_strings(x)
+    cdef Py_ssize_t size, k
+    if width < 0:
+        width = strings.texts[0].size if strings.size else 0
+        for k in range(strings.size):
+            if strings.texts[k].size != width:
+                raise InputError("the strings must all have one length")
+    check_tensor_size((strings.size, width), 1)
+    cdef cnp.ndarray result = np.empty((strings.size, width), np.uint8)
+    with nogil:
+        for k in range(strings.size):
+            size = min(strings.texts[k].size, width)
+            memcpy(result.data + k * width, strings.texts[k].data, size)
+            if size < width:
+                memset(result.data + k * width + size, 0, width - size)
     return result
 
 

@@ -295,6 +295,8 @@ def substring(x, starts, counts, *, bint utf8):
             units = count_characters(text) + is_continuation(text.data[0]) if utf8 and text.size else text.size
             if not -units <= start <= units:
                 raise InputError(f"position {start} is out of range for a string of length {units}")
+            if utf8 and start < 0 and count < 0:
+                raise InputError(f"in characters, position {start} from the end cannot have a negative length, {count}")
             start += units if start < 0 else 0
             if utf8:
                 start = skip_characters(text, 0, start)

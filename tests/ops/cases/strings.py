@@ -214,3 +214,10 @@ CASES += [
 # Pairs that Unicode 16 added, which are newer than Python 3.11.
 NEW_LETTERS = np.array(["a\u0264\u019b\U00010d70".encode(), "A\ua7cb\ua7dc\U00010d50".encode()], object)
 CASES += [op(name, NEW_LETTERS, encoding="utf-8") for name in ("StringLower", "StringUpper")]
+
+CASES += [
+    op("Substr", ["n\u00e9e".encode()], -2, -1),
+    op("Substr", ["n\u00e9e".encode()], -2, -1, unit="UTF8_CHAR").failing(),
+    op("DecodeRaw", [b"\0\2", b"\1\0"], out_type="int8", little_endian=False),
+    op("DecodePaddedRaw", [b"a"], -1, out_type="uint8").failing(),
+]
