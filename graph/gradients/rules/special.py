@@ -12,7 +12,6 @@ from tfthaw.graph.ops.elementwise import conjugate
 from tfthaw.graph.ops.stateful import random
 from tfthaw.kernels.cpu.neural import ctc
 from tfthaw.kernels.cpu.numeric import special
-from tfthaw.kernels.host.composite import sparse
 
 
 @rule(random.random, random.stateless_random)
@@ -50,10 +49,3 @@ def incomplete_beta(gs: Sequence[Value], ys: Sequence[Value], a: Value, b: Value
     log_beta = ops.apply("lgamma", a) + ops.apply("lgamma", b) - ops.apply("lgamma", a + b)
     density = x ** (a - 1) * (1 - x) ** (b - 1) * ops.apply("exp", -log_beta)
     return [MISSING, MISSING, unbroadcast(gs[0] * density, x, a.shape, b.shape)]
-
-
-@rule(sparse.values_at)
-def values_at(
-    gs: Sequence[Value], ys: Sequence[Value], indices: Value, values: Value, wanted: Value, **attrs: Any
-) -> Contributions:
-    return [None, *ops.host(wanted, gs[0], indices, function=sparse.values_at, **attrs)]

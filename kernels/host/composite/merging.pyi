@@ -6,6 +6,9 @@ def subsequence(part: Array, whole: Array) -> Array | None:
 def merge_rows(first: Array, second: Array) -> tuple[Array, Array, int]:
     """Each row's place when two matrices are merged, and the number of places. Equal rows that meet share one."""
 
+def places_in_sum(first: Array, second: Array, merged: Array) -> tuple[Array, Array]:
+    """The place in `merged` of each row of two matrices, or -1. All three are walked once, as if they were in order."""
+
 def select_members(
     first: Array, first_splits: Array, second: Array, second_splits: Array, kept: int
 ) -> tuple[Array, Array]:

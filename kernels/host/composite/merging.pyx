@@ -17,6 +17,8 @@ from tfthaw.kernels.host.textual.buffers cimport (
 )
 from tfthaw.kernels.host.textual.packed cimport as_strings
 
+import numpy as np
+
 from tfthaw.errors import ShapeError
 
 cnp.import_array()
@@ -91,6 +93,37 @@ def merge_rows(first, second):
         for k in range(b_count - j):
             b_place[j + k] = count + k
     return a_places, b_places, count + a_count - i + b_count - j
+
+
+cdef inline void walk_sum(
+    Py_ssize_t width, cnp.ndarray a, cnp.ndarray b, cnp.ndarray total, int64_t* a_places, int64_t* b_places
+) noexcept nogil:
+    cdef const int64_t* a_rows = integers(a)
+    cdef const int64_t* b_rows = integers(b)
+    cdef const int64_t* rows = integers(total)
+    cdef Py_ssize_t a_count = a.shape[0], b_count = b.shape[0], count = total.shape[0], i = 0, j = 0, k = 0
+    cdef int64_t a_order, b_order
+    while k < count and (i < a_count or j < b_count):
+        a_order = compare_rows(a_rows + i * width, rows + k * width, width) if i < a_count else 1
+        b_order = compare_rows(b_rows + j * width, rows + k * width, width) if j < b_count else 1
+        a_places[i], b_places[j] = k | -<int64_t>(a_order != 0), k | -<int64_t>(b_order != 0)
+        i, j = i + (a_order <= 0), j + (b_order <= 0)
+        if a_order | b_order >= 0:  # which it nearly always is
+            k += 1
+
+
+def places_in_sum(first, second, merged):
+    cdef cnp.ndarray a, b, total
+    a, total = index_matrices(first, merged)
+    b, total = index_matrices(second, total)
+    # Each has a spare element, which is written once its operand has ended.
+    cdef cnp.ndarray a_places = np.full(len(a) + 1, -1, np.int64), b_places = np.full(len(b) + 1, -1, np.int64)
+    with nogil:
+        if a.shape[1] == 2:
+            walk_sum(2, a, b, total, integers(a_places), integers(b_places))
+        else:
+            walk_sum(a.shape[1], a, b, total, integers(a_places), integers(b_places))
+    return a_places[:len(a)], b_places[:len(b)]
 
 
 def select_members(first, first_splits, second, second_splits, int kept):

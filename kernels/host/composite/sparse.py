@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tfthaw.errors import BadIndexError, InputError, ShapeError
-from tfthaw.kernels import dtypes
 from tfthaw.kernels.cpu.indexed.positions import is_ordered, nonzero
 from tfthaw.kernels.cpu.indexed.scatter import scatter
 from tfthaw.kernels.cpu.indexed.searching import row_keys, row_major_order, stable_order
@@ -173,22 +172,6 @@ def add(threshold: Array, *parts: Array) -> tuple[Array, ...]:
     return indices.compress(kept, 0), sums.compress(kept), *map(new_places.take, places)
 
 
-def values_at(indices: Array, values: Array, wanted: Array) -> tuple[Array]:
-    """The values at the wanted indices, and zero where there is none."""
-    if len(values) != len(indices):
-        raise ShapeError(f"there must be a value for each of {len(indices)} sparse indices, not {len(values)}")
-    if (places := subsequence(wanted, indices)) is not None:
-        return (values.take(places),)
-    if is_ordered(indices) and is_ordered(wanted):
-        given, asked, count = merge_rows(indices, wanted)
-    else:
-        distinct, places = distinct_rows(np.concatenate([indices, wanted]))
-        given, asked, count = places[: len(indices)], places[len(indices) :], len(distinct)
-    table = dtypes.zeros((count,), values.dtype)
-    table[given] = values
-    return (table.take(asked),)
-
-
 def _reduce_groups(values: Array, groups: Array, reduction: str) -> Array:
     order = stable_order(groups)
     return segment_reduce(values[order], groups[order], reduction=reduction)
@@ -219,12 +202,13 @@ def count(rows: Array, values: Array, weights: Array, outer: Array, *, least: in
         raise InputError("the values to count must not be negative")
     if len(rows) != len(values) or weights.size not in (0, len(values)):
         raise ShapeError(f"{len(values)} values cannot be counted with {len(rows)} rows and {weights.size} weights")
-    kept = (values < most) | (most < 0)
-    width = most if most >= 0 else max(int(values.max(initial=0)) + 1, least)
-    indices, places = distinct_rows(np.stack([rows, values], 1, dtype=INT64).compress(kept, 0)[:, 1 - len(outer) :])
+    largest = int(values.max(initial=0))
+    if 0 <= most <= largest:
+        kept = values < most
+        rows, values, weights = rows[kept], values[kept], weights[kept] if weights.size else weights
+    columns = np.array([rows, values] if len(outer) else [values], INT64)
+    indices, places = distinct_rows(columns.T)
     totals = np.full(len(indices), binary, weights.dtype)
     if not binary:
-        scatter(
-            totals, places, weights[kept] if weights.size else np.ones((), totals.dtype), combiner="add", out=totals
-        )
-    return Sparse(indices, totals, np.append(outer, width))
+        scatter(totals, places, weights if weights.size else np.ones((), totals.dtype), combiner="add", out=totals)
+    return Sparse(indices, totals, np.append(outer, most if most >= 0 else max(largest + 1, least)))

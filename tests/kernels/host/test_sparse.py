@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tfthaw.errors import BadIndexError
-from tfthaw.kernels.host.composite import sets, sparse
+from tfthaw.kernels.host.composite import merging, sets, sparse
 
 OPERATIONS = {"a-b": operator.sub, "b-a": lambda a, b: b - a, "intersection": operator.and_, "union": operator.or_}
 
@@ -49,8 +49,11 @@ def test_merging_and_splitting(seed, shape):
     total = sparse.Sparse(*sparse.add(np.array(0), *sparse.reorder(*a), a[2], *b)[:2], a[2])
     np.testing.assert_array_equal(total.indices, np.argwhere(dense(*a) + dense(*b)))
     np.testing.assert_array_equal(dense(*total), dense(*a) + dense(*b))
-    for x in (total, b):
-        np.testing.assert_array_equal(sparse.values_at(*x[:2], a[0])[0], dense(*x)[tuple(a[0].T)])
+    kept = total.indices[total.values % 3 > 0].tolist()
+    operands = sparse.reorder(*a)[0], b[0]
+    found = merging.places_in_sum(*operands, np.reshape(kept, (-1, len(shape))))
+    for rows, places in zip(operands, found, strict=True):
+        assert places.tolist() == [kept.index(row) if row in kept else -1 for row in rows.tolist()]
     count = 1 + seed % 5
     parts = sparse.split(np.array(-1), *a, count=count)
     for k, expected in enumerate(np.array_split(dense(*a), count, -1)):

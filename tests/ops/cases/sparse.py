@@ -266,3 +266,14 @@ CASES += [
 # Operands that are out of order are merged all the same.
 unordered = *sparse(3, 4, shuffled=True), *sparse(3, 4, shuffled=True)
 CASES += [op("SparseAdd", *unordered, 0.0), op("SparseSparseMaximum", *unordered)]
+
+# The gradient of a sum walks once through all three, whether or not they are in order.
+for counts in (6, 7, 9), (9, 2, 5), (0, 4, 6), (3, 3, 0):
+    rows = [data.indices(3, count, 2, dtype="int64") for count in counts]
+    ordered = [each[np.lexsort(each.T[::-1])] for each in rows]
+    CASES += [op("SparseAddGrad", data(counts[2]), *each) for each in (rows, ordered)]
+CASES += [
+    op("SparseAddGrad", data(3), longs([[1], [1], [0]]), longs([[0], [1]]), longs([[1], [1], [0]])),
+    op("SparseAddGrad", data(2), longs([[0], [2]]), longs([[1]]), longs([[0], [1], [2]])).failing(),
+    op("SparseAddGrad", data(1), longs([[0, 0]]), longs([[1]]), longs([[0, 0]])).failing(),
+]

@@ -14,7 +14,7 @@ from tfthaw.importer.tensorflow.lowering.composite.sparse import sparse_parts
 from tfthaw.importer.tensorflow.lowering.hosted import sparse_types, typed, vector_type
 from tfthaw.importer.tensorflow.registry import NodeContext, lowers
 from tfthaw.kernels.dtypes import FLOAT32, INT32, INT64, STRING, DType
-from tfthaw.kernels.host.composite import crosses, sets, sparse
+from tfthaw.kernels.host.composite import crosses, merging, sets, sparse
 from tfthaw.kernels.host.composite.edit_distance import edit_distance
 
 Results = Sequence[Value]
@@ -97,14 +97,14 @@ def sparse_extreme(*parts: Value, node: NodeContext) -> Results:
     return _merged(sparse.combine, combiner, parts, combiner=combiner)
 
 
-def _values_at(indices: Value, values: Value, wanted: Value) -> Value:
-    operands = ops.with_rank(indices, 2), ops.with_rank(values, 1), ops.with_rank(wanted, 2)
-    return typed(sparse.values_at, [vector_type(values.dtype)], *operands)[0]
-
-
 @lowers()
-def SparseAddGrad(gradient: Value, a: Value, b: Value, indices: Value) -> Results:
-    return _values_at(indices, gradient, a), _values_at(indices, gradient, b)
+def SparseAddGrad(gradient: Value, *indices: Value) -> Results:
+    a, b, total = (ops.with_rank(each, 2, "the indices") for each in indices)
+    gradient = ops.with_rank(gradient, 1, "the gradient")
+    has_all = ops.apply("equal", ops.shape(gradient)[0], ops.shape(total)[0])
+    ops.require(has_all, "the gradient must have an element for each index of the sum")
+    places = typed(merging.places_in_sum, [TensorType(INT64, each.dims[:1]) for each in (a, b)], a, b, total)
+    return [ops.gather_nd(gradient, each[:, None], out_of_range="zero") for each in places]
 
 
 @lowers()
