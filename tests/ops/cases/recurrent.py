@@ -172,3 +172,6 @@ CASES += [
     op("CTCLoss", data(4, 1, 3), *labels([2, 0]), [4]).failing(),
     op("CTCLossV2", data(4, 2, 3), *labels([1, 2], [2]), [4, 3]).but(reference=blank_last),
 ]
+
+# Ties go to the first class, and a NaN after it is passed over.
+CASES += [op("CTCGreedyDecoder", array([[[1, np.nan, 2, 0]], [[3, 3, 1, 3]], [[-np.inf] * 4]], "float32"), [3])]

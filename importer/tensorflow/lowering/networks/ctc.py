@@ -30,11 +30,14 @@ def _batch_size(logits: Value, lengths: Value) -> int | None:
 @lowers()
 def CTCGreedyDecoder(logits: Value, lengths: Value, *, merge_repeated: bool, blank_index: int) -> list[Value]:
     logits, lengths = _checked(logits, lengths)
+    logits = logits[: ops.reduce(lengths, reduction="max", axes=(0,))]  # the rest is padding
     steps, batch, classes = ops.sizes(logits)
     blank = ops.as_index(blank_index + classes if blank_index < 0 else blank_index)
     ops.require((blank >= 0) & (blank < classes), f"blank_index must be one of the classes, not {blank_index}")
-    logits = ops.transpose(logits, order=(1, 0, 2))
-    best = ops.arg_reduce(logits, reduction="max", axis=2)
+    by_step = ops.arg_reduce(logits, reduction="max", axis=2)
+    starts = (ops.iota(steps)[:, None] * batch + ops.iota(batch)) * classes
+    highest = ops.gather(ops.reshape(logits, [-1]), starts + by_step)
+    best, highest = (ops.transpose(each, order=(1, 0)) for each in (by_step, highest))
     running = ops.iota(steps) < lengths[:, None]
     kept = running & ops.apply("not_equal", best, blank)
     if merge_repeated:
@@ -42,7 +45,7 @@ def CTCGreedyDecoder(logits: Value, lengths: Value, *, merge_repeated: bool, bla
     counts, places = ops.cast(kept, dtype=dtypes.INT64), ops.nonzero(kept)
     columns = ops.gather_nd(ops.scan(counts, reduction="sum", axis=1, exclusive=True), places)
     longest = ops.reduce(ops.reduce(counts, reduction="sum", axes=(1,)), reduction="max", axes=(0,))
-    scores = ops.where(running, ops.reduce(logits, reduction="max", axes=(2,)), 0)
+    scores = ops.where(running, highest, 0)
     return [
         ops.stack([places[:, 0], columns], axis=1),
         ops.gather_nd(best, places),
