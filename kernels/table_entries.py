@@ -9,6 +9,7 @@ import numpy as np
 
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.cpu.indexed.positions import unique_integers
+from tfthaw.kernels.cpu.indexed.scatter import scatter
 from tfthaw.kernels.dtypes import Array, DType
 from tfthaw.kernels.host.textual.keys import KeyIndex, pick, take_buckets
 from tfthaw.kernels.host.textual.packed import bytes_of_rows
@@ -30,6 +31,14 @@ class Layout:
 
 def _lengthened(array: Array, length: int) -> Array:
     return np.concatenate([array, dtypes.zeros((length - len(array), *array.shape[1:]), array.dtype)])
+
+
+def _put(array: Array, rows: Array, given: Array) -> None:
+    """`array[rows] = given`, which NumPy is slow at if a row has several elements."""
+    if array.ndim == 1:
+        array[rows] = given
+    else:
+        scatter(array, rows, given.astype(array.dtype, copy=False), combiner="replace", out=array)
 
 
 class Entries:
@@ -56,7 +65,7 @@ class Entries:
         self._rows(self.keys, add=True)
 
     def _keep_rows(self, rows: Array) -> None:
-        self.keys, self.values, self.is_present = self.keys[rows], self.values[rows], self.is_present[rows]
+        self.keys, self.values, self.is_present = (x.take(rows, 0) for x in (self.keys, self.values, self.is_present))
 
     def _reserve(self, length: int) -> None:
         self.keys, self.values = _lengthened(self.keys, length), _lengthened(self.values, length)
@@ -89,9 +98,12 @@ class Entries:
         rows = self._rows(keys, add=True)
         if self._index.count > len(self.keys):
             self._reserve(max(self._index.count, 2 * len(self.keys)))
-        absent = rows[~self.is_present[rows]]
-        new = absent[unique_integers(absent)[0]]
-        self.keys[rows], self.values[rows], self.is_present[new] = keys, values, True
+        _put(self.values, rows, values)
+        absent = np.flatnonzero(~self.is_present.take(rows))
+        firsts = absent.take(unique_integers(rows.take(absent))[0])
+        new = rows.take(firsts)
+        _put(self.keys, new, keys.take(firsts, 0))
+        self.is_present[new] = True
         self.size += len(new)
         return new
 
@@ -112,7 +124,7 @@ class Entries:
         self.insert(keys, values)
 
     def listed(self) -> tuple[Array, Array]:
-        return self.keys[self.is_present], self.values[self.is_present]
+        return self.keys.compress(self.is_present, 0), self.values.compress(self.is_present, 0)
 
     def dump(self) -> tuple[Array, Array]:
         """What TensorFlow exports."""
@@ -172,20 +184,21 @@ class DenseEntries(Entries):
             rows = np.flatnonzero(self.is_present)
             rows = rows[self.places[rows].argsort()]
             self._clear_buckets(count)
-            self.places[rows] = take_buckets(self.keys[rows], self.is_taken)
+            self.places[rows] = take_buckets(self.keys.take(rows, 0), self.is_taken)
 
     def insert(self, keys: Array, values: Array) -> Array:
         self._make_room(self.size + len(keys))
         new = super().insert(keys, values)
-        self.places[new] = take_buckets(self.keys[new], self.is_taken)
+        self.places[new] = take_buckets(self.keys.take(new, 0), self.is_taken)
         return new
 
     def _remove_rows(self, rows: Array) -> None:
         super()._remove_rows(rows)
-        self.is_taken[self.places[rows]], self.was_taken[self.places[rows]] = False, True
+        places = self.places.take(rows)
+        self.is_taken[places], self.was_taken[places] = False, True
         if self.left_behind is None:
             self.left_behind = self._zeros()
-        self.left_behind[self.places[rows]] = self.values[rows]
+        _put(self.left_behind, places, self.values.take(rows, 0))
 
     def load(self, keys: Array, values: Array) -> None:
         self._clear_buckets(len(keys))
