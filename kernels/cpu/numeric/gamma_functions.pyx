@@ -1,6 +1,6 @@
 """The relatives of the gamma function that take as many steps as their operands need, and so have no vector formula.
 
-They work in double precision, and stop sooner for a float32. The incomplete functions give NaN where their steps would
+They work in double precision, and stop sooner for a float32. The incomplete functions give -1 where their steps would
 be too many or would lose digits.
 """
 
@@ -13,7 +13,7 @@ cdef extern from "scalars.h" nogil:
 
 cdef double ROUGH = 2e-9, FINE = 1e-16  # the precisions for float32 and float64
 cdef double LARGE = 10  # from here on, Stirling's series has all digits
-cdef double LARGEST_SHAPE = 2000
+cdef double LARGEST_SHAPE = 2000, LEFT_OUT = -1
 cdef double VAST = 1e6  # from here on a slope has too many terms, and the first of an expansion in 1 / a is enough
 
 # The interpolant of 1 / gamma(1 + x) at Chebyshev's points between -1/2 and 1/2, lowest power first.
@@ -97,13 +97,17 @@ cdef inline double upper_fraction(double a, double x, double precision) noexcept
 cdef double gamma_tail(double a, double x, bint is_upper, double precision) noexcept nogil:
     cdef bint is_rough = precision == ROUGH
     cdef double tail
-    if not (0 < a < LARGEST_SHAPE and 0 < x < 1e50):
+    if x == 0 and (a > 0 or not is_upper):
+        return is_upper
+    if not (a > 0 and x > 0):
         return NAN
+    if a >= LARGEST_SHAPE or x >= 1e50:
+        return LEFT_OUT
     if x > a + (6 if not is_upper else 3 if is_rough else 0.5):
         tail = weight(a, x) * upper_fraction(a, x, precision)
         return tail if is_upper else 1 - tail
     tail = min(weight(a, x) * lower_series(a, x, 1e-13 if is_rough and is_upper else precision), 1.0)
-    return tail if not is_upper else 1 - tail if 1 - tail > (1e-5 if is_rough else 0.03) else NAN
+    return tail if not is_upper else 1 - tail if 1 - tail > (1e-5 if is_rough else 0.03) else LEFT_OUT
 
 
 @cython.ufunc
@@ -200,11 +204,12 @@ cdef double beta_tail(double a, double b, double x, double rest, double precisio
 cdef floating incomplete_beta(floating a, floating b, floating x) noexcept nogil:
     cdef double tail
     if not (1e-3 < a < LARGEST_SHAPE and 1e-3 < b < LARGEST_SHAPE and 1e-300 < x < 1):
-        return NAN
+        return <floating>LEFT_OUT
     if x * (2.0 + a + b) < 1.0 + a:
-        return <floating>beta_tail(a, b, x, 1.0 - x, precision_for(x))
+        tail = beta_tail(a, b, x, 1.0 - x, precision_for(x))
+        return <floating>(tail if tail >= 0 else LEFT_OUT)
     tail = 1 - beta_tail(b, a, 1.0 - x, x, precision_for(x))
-    return <floating>tail if tail > 0.03 else NAN
+    return <floating>(tail if tail > 0.03 else LEFT_OUT)
 
 
 cdef inline double inverse_power(double q, double x, int whole) noexcept nogil:

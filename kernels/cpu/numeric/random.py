@@ -15,6 +15,7 @@ from tfthaw.errors import InputError
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.cpu.numeric import philox
 from tfthaw.kernels.cpu.runtime.operands import plain
+from tfthaw.kernels.cpu.runtime.parts import in_parts
 from tfthaw.kernels.dtypes import Array, DType
 from tfthaw.locks import new_lock
 
@@ -82,19 +83,27 @@ def _binomial(source: "np.random.Generator", shape: tuple[int, ...], counts: Arr
     return source.binomial(np.maximum(counts, 0).astype(np.int64), np.clip(chances, 0, 1), shape)
 
 
+def _normal_between(fractions: Array, low: Array, high: Array) -> Array:
+    """The distribution function is inverted in logarithms, on the side where it is small and so keeps its digits."""
+    from scipy.special import log_ndtr, ndtri_exp
+
+    side = np.where(low > 0, -1, 1)
+    least, most = log_ndtr(np.minimum(low * side, high * side)), log_ndtr(np.maximum(low * side, high * side))
+    return np.clip(ndtri_exp(most + np.log1p(fractions * np.expm1(least - most))) * side, low, high)
+
+
 def _bounded_normal(
     source: "np.random.Generator", shape: tuple[int, ...], mean: Array, deviation: Array, low: Array, high: Array
 ) -> Array:
-    from scipy.special import log_ndtr, ndtri_exp
-
     if not ((deviation > 0) & (low < high)).all():
         raise InputError("each standard deviation must be positive, and each minval less than its maxval")
     low, high = (low - mean) / deviation, (high - mean) / deviation
-    # The distribution function is inverted in logarithms, on the side where it is small and so keeps its digits.
-    side = np.where(low > 0, -1, 1)
-    least, most = log_ndtr(np.minimum(low * side, high * side)), log_ndtr(np.maximum(low * side, high * side))
-    normal = ndtri_exp(most + np.log1p(source.random(shape) * np.expm1(least - most))) * side
-    return mean + deviation * np.clip(normal, low, high)
+    # A plain sample that falls within the bounds has the right distribution, and takes far less time.
+    normal = source.standard_normal(shape)
+    missed = np.flatnonzero(~((normal >= low) & (normal <= high)))
+    bounds = (x.reshape(()) if x.size == 1 else np.broadcast_to(x, shape).take(missed) for x in (low, high))
+    normal.put(missed, in_parts(_normal_between, (source.random(len(missed)), *bounds), 4096))
+    return mean + deviation * normal
 
 
 # Functions of the stream, a count, the dtype and parameters.

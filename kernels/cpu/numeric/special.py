@@ -28,23 +28,15 @@ def _digamma(x: Array) -> Any:
 
 
 def _compiled_or(compiled: Callable[..., Any], general: Callable[..., Any]) -> Callable[..., Any]:
-    """The first leaves NaN for the operands that it is not made for."""
+    """The first gives -1 for the operands that it is not made for."""
 
     def call(*operands: Array) -> Any:
         result = np.asarray(compiled(*operands))
-        if (left := np.isnan(result)).any():
+        if (left := result < 0).any():
             result[left] = general(*(np.broadcast_to(x, left.shape)[left].astype(np.float64) for x in operands))
         return result
 
     return call
-
-
-def _lower_gamma(a: Array, x: Array) -> Any:
-    return np.select([x == 0, a <= 0], [0, np.nan], from_scipy("gammainc")(a, x))
-
-
-def _upper_gamma(a: Array, x: Array) -> Any:
-    return np.where(a <= 0, np.nan, from_scipy("gammaincc")(a, x))
 
 
 def _bessel(kind: str) -> Callable[[Array], Any]:
@@ -75,9 +67,9 @@ UNARY: dict[str, Callable[[Array], Any]] = {
 
 BINARY: dict[str, Callable[[Array, Array], Any]] = {
     "gamma_sample_grad": gamma_functions.sample_slope,
-    "igamma": _compiled_or(gamma_functions.lower_gamma, _lower_gamma),
+    "igamma": _compiled_or(gamma_functions.lower_gamma, from_scipy("gammainc")),
     "igamma_grad_a": gamma_functions.lower_gamma_slope,
-    "igammac": _compiled_or(gamma_functions.upper_gamma, _upper_gamma),
+    "igammac": _compiled_or(gamma_functions.upper_gamma, from_scipy("gammaincc")),
     "polygamma": gamma_functions.polygamma,
     "zeta": gamma_functions.zeta,
 }

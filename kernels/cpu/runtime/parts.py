@@ -3,6 +3,7 @@
 It is not for LAPACK, whose own threads have deadlocked under Wine when two others called it at once.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -14,14 +15,14 @@ from tfthaw.kernels.dtypes import Array
 
 def in_parts(function: Callable[..., Any], operands: tuple[Array, ...], fewest: int) -> Any:
     """For a function of each element alone. A part has `fewest` elements or more."""
-    largest = max(operands, key=lambda x: x.size)
-    parts = min(pool.available_threads(), largest.size // fewest)
-    if parts < 2 or any(x.ndim and x.shape != largest.shape for x in operands):
+    shape = np.broadcast(*operands).shape
+    parts = min(pool.available_threads(), math.prod(shape) // fewest)
+    if parts < 2:
         return function(*operands)
-    pieces = [np.array_split(x.ravel(), parts) if x.ndim else [x] * parts for x in operands]
+    pieces = [np.array_split(np.broadcast_to(x, shape).ravel(), parts) if x.ndim else [x] * parts for x in operands]
 
     def compute(part: int) -> Any:
         with np.errstate(all="ignore"):
             return function(*(each[part] for each in pieces))
 
-    return np.concatenate(pool.map_tasks(compute, parts)).reshape(largest.shape)
+    return np.concatenate(pool.map_tasks(compute, parts)).reshape(shape)

@@ -57,6 +57,13 @@ def test_continuous_distributions(distribution, parameters, expected, dtype):
     assert scipy.stats.kstest(sample(distribution, *parameters, dtype=dtype), expected.cdf).pvalue > 1e-3
 
 
+def test_each_column_of_a_bounded_normal_has_its_own_bounds():
+    low, high = np.array([[-3, -0.1, 4], [1, 0.2, 9]])
+    operands = np.arange(3, dtype="uint64"), np.array([9000, 3]), np.array(0), np.array(1), low, high
+    samples = stateless_random(*operands, distribution="bounded_normal", dtype=np.dtype(float))
+    assert (scipy.stats.kstest(scipy.stats.truncnorm(low, high).cdf(samples), "uniform").pvalue > 1e-3).all()
+
+
 @pytest.mark.parametrize(
     ("distribution", "parameters", "expected"),
     [
