@@ -5,11 +5,13 @@ import pytest
 import scipy.linalg
 
 from tfthaw.errors import InputError
+from tfthaw.kernels.cpu.numeric.algebra import matmul
 from tfthaw.kernels.cpu.numeric.linalg import FUNCTIONS, linalg
+from tfthaw.kernels.cpu.runtime import pool
 from tfthaw.kernels.cpu.simd.products.small_matrices import COMPILED, LARGEST
 
 
-@pytest.mark.parametrize("function", [name for name in COMPILED if name != "exponential"])
+@pytest.mark.parametrize("function", [name for name in COMPILED if name not in ("exponential", "square_root")])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_matches_lapack(function, dtype):
     rng = np.random.default_rng(0)
@@ -61,6 +63,25 @@ def test_a_repeated_row_makes_a_determinant_exactly_zero(size):
     assert not linalg(matrices, function="determinant")[0].any()
 
 
+def test_a_determinant_may_be_out_of_range_on_the_way():
+    matrices = np.diag(np.repeat([1e3, 1e-3], 150) * np.where(np.arange(300), 1, -1))
+    np.testing.assert_allclose(linalg(np.stack([matrices, matrices[::-1, ::-1]]), function="determinant")[0], -1, 1e-9)
+
+
+@pytest.mark.parametrize("function", ["solve", "lower_solve", "upper_solve"])
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_batches_broadcast(function, dtype):
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        batch, size, columns = rng.choice([0, 2, 3, 4, 5, 2, 3], 3), rng.choice([0, 1, 4, 23]), rng.integers(4)
+        own, wanted = (np.where(rng.integers(2, size=3), batch, 1)[rng.integers(4) :] for _ in range(2))
+        matrices = random_numbers(dtype, *own, size, size) + 20 * np.eye(size)
+        rhs = random_numbers(dtype, *wanted, size, columns)
+        used = {"solve": np.asarray, "lower_solve": np.tril, "upper_solve": np.triu}[function](matrices)
+        expected = np.linalg.solve(used, rhs)
+        np.testing.assert_allclose(linalg(matrices, rhs, function=function)[0], expected, 1e-9, strict=True)
+
+
 def random_numbers(dtype, *shape):
     parts = np.random.default_rng(len(shape) + sum(shape)).standard_normal((2, *shape))
     return (parts[0] + 1j * parts[1] if "complex" in dtype else parts[0]).astype(dtype)
@@ -84,10 +105,11 @@ def test_tridiagonal_systems(size, dtype):
 
 @pytest.mark.parametrize("lower", [False, True])
 @pytest.mark.parametrize("adjoint", [False, True])
-@pytest.mark.parametrize("shape", [(1, 4), (3, 7), (5, 2)])
+@pytest.mark.parametrize("shape", [(1, 4), (3, 7), (5, 2), (14, 16)])
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_banded_systems(lower, adjoint, shape, dtype):
     bands, rhs = random_numbers(dtype, 6, *shape), random_numbers(dtype, 2, 1, shape[1], 2)
+    bands[:, 0 if lower else -1] += 5
     matrices, form = from_bands(bands, 0 if lower else shape[0] - 1), {"lower": lower, "adjoint": adjoint}
     expected = np.linalg.solve(matrices.mT.conj() if adjoint else matrices, rhs)
     np.testing.assert_allclose(linalg(bands, rhs, function="banded_solve", **form)[0], expected, 1e-9)
@@ -110,7 +132,7 @@ def awkward_matrices(rows, columns, dtype):
     return x.astype(dtype)
 
 
-SHAPES = [(1, 1), (2, 2), (3, 3), (5, 3), (2, 7), (8, 8), (32, 32), (32, 9), (33, 33)]
+SHAPES = [(1, 1), (2, 2), (3, 3), (5, 3), (2, 7), (8, 8), (32, 32), (32, 9), (33, 33), (70, 41), (3, 50)]
 
 
 def assert_near(actual, expected, like):
@@ -136,7 +158,7 @@ def test_singular_values_and_vectors(shape, dtype):
     assert_orthonormal(left), assert_orthonormal(right)
 
 
-@pytest.mark.parametrize("size", [1, 2, 3, 8, 32, 33])
+@pytest.mark.parametrize("size", [1, 2, 3, 8, 32, 33, 40, 75])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_eigenvalues_and_vectors_come_from_the_lower_triangle(size, dtype):
     x = awkward_matrices(size, size, dtype)
@@ -145,6 +167,20 @@ def test_eigenvalues_and_vectors_come_from_the_lower_triangle(size, dtype):
         assert_near(found[:, None], np.linalg.eigvalsh(x.astype(float))[:, None], x)
     assert_near(np.tril(vectors * values[:, None] @ vectors.mT), np.tril(x), x)
     assert_orthonormal(vectors)
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 16, 20, 21])
+def test_hermitian_matrices(size):
+    x = awkward_matrices(size, size, "float64") + 0j
+    x[9:] = random_numbers("complex128", 12, size, size)
+    x[9] = np.eye(size) + np.outer(x[9, 0], x[9, 0].conj())  # all eigenvalues but one are equal
+    values, vectors = linalg(x, function="eigh", any_signs=True)
+    for found in (values, *linalg(x, function="eigh_values")):
+        assert_near(found[:, None], np.linalg.eigvalsh(x)[:, None], x)
+    lower = np.tril(x, -1) + x.real * np.eye(size)
+    assert_near(abs(np.tril(vectors * values[:, None] @ vectors.mT.conj()) - lower), np.zeros(x.shape), x)
+    assert_near(abs(vectors.mT.conj() @ vectors - np.eye(size)), np.zeros(x.shape), np.ones(x.shape))
+    assert abs(vectors[:, 0].imag).max() < 1e-15
 
 
 @pytest.mark.parametrize("function", ["qr", "full_qr"])
@@ -208,7 +244,7 @@ def test_general_eigenvalues_and_vectors(size, dtype):
         np.testing.assert_array_equal(found[-100:].imag == 0, expected.imag == 0)
 
 
-@pytest.mark.parametrize("size", [1, 2, 3, 9, 20, 21])
+@pytest.mark.parametrize("size", [1, 2, 3, 9, 20, 21, 50])
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_square_roots_and_logarithms(size, dtype):
     x = random_numbers(dtype, 11, size, size) * 0.5 / size**0.5
@@ -218,6 +254,23 @@ def test_square_roots_and_logarithms(size, dtype):
     np.testing.assert_allclose(linalg(power, function="logarithm")[0], x, 1e-13, 1e-13)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_square_roots_that_an_iteration_finds_hard(dtype):
+    size = 30
+    rotations = np.linalg.qr(random_numbers("float64", 12, size, size))[0]
+    spectra = np.geomspace(1, np.geomspace(0.5, 30 * np.finfo(dtype).eps, 12), size).T
+    x = (rotations * spectra[:, None] @ rotations.mT).astype(dtype)
+    x[1], x[2], x[3] = x[1] * np.finfo(dtype).max / 1e4, x[2] * np.finfo(dtype).tiny * 1e8, np.diag(np.arange(size))
+    x[4], x[5, 3, 7] = np.diag(np.arange(size) - 0.5), np.nan
+    (roots,) = linalg(x, function="square_root")
+    assert np.isnan(roots[4:6]).all()
+    x, roots = np.delete(x, [4, 5], 0), np.delete(roots, [4, 5], 0)
+    assert_near(roots @ roots, x, x)
+    assert (np.linalg.eigvalsh(roots) >= 0).all()
+
+
+@pytest.mark.filterwarnings("error")
 def test_square_roots_on_and_near_the_cut():
     x = np.array([[[-4.0, 0], [0, 9]], [[0, 0], [0, 9]], [[0, -2], [2, 0]]])
     expected = [np.full((2, 2), np.nan), [[0, 0], [0, 3]], [[1, -1], [1, 1]]]
@@ -225,11 +278,14 @@ def test_square_roots_on_and_near_the_cut():
     np.testing.assert_allclose(linalg(x.astype(complex), function="square_root")[0][0], [[2j, 0], [0, 3]], 1e-15)
 
 
-@pytest.mark.parametrize("function", ["eigh", "eig", "square_root", "logarithm"])
-def test_a_spectrum_is_found_alike_whatever_the_neighbours(function):
-    x = random_numbers("float64", 11, 5, 5) + np.eye(5) * np.arange(11)[:, None, None]
-    x[4] = np.eye(5)
-    together = linalg(x, function=function, any_signs=True)
+@pytest.mark.parametrize("function", ["eigh", "eigh_values", "eig", "square_root", "logarithm", "qr", "full_svd"])
+@pytest.mark.parametrize("size", [5, 37])
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_a_spectrum_is_found_alike_whatever_the_neighbours_and_threads(function, size, dtype):
+    x = random_numbers(dtype, 11, size, size) + np.eye(size) * np.arange(11)[:, None, None]
+    x[4] = np.eye(size)
+    with pool.threads(3):
+        together = linalg(x, function=function, any_signs=True)
     for k, matrix in enumerate(x):
         for whole, alone in zip(together, linalg(matrix, function=function, any_signs=True), strict=True):
             np.testing.assert_array_equal(whole[k], alone)
@@ -256,3 +312,14 @@ def test_least_squares_of_any_rank(shape, dtype):
     x[3, 1:] = 0
     np.testing.assert_allclose(linalg(x, rhs, function="least_squares")[0], np.linalg.pinv(x) @ rhs, 1e-9, 1e-12)
     np.testing.assert_array_equal(linalg(x[1], rhs, function="least_squares")[0], 0)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_products(dtype):
+    rng = np.random.default_rng(0)
+    for batches in [((900,), (900,)), ((), (3,)), ((2, 1), (5,)), ((0,), (1,))] * 10:
+        rows, depth, columns = rng.integers(0, 9, 3)
+        a, b = random_numbers(dtype, *batches[0], depth, rows), random_numbers(dtype, *batches[1], depth, columns)
+        result, tolerance = matmul(a, b, transpose_a=True, transpose_b=False), 30 * np.finfo(dtype).eps
+        assert result.dtype == dtype
+        np.testing.assert_allclose(result, a.mT.astype(complex) @ b, tolerance, tolerance)

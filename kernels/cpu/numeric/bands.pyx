@@ -8,6 +8,9 @@ from tfthaw.kernels.cpu.runtime.kernel cimport BAD_VALUE, NO_MEMORY, OK, Status
 from tfthaw.kernels.cpu.runtime.pool cimport scratch
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, divide
 
+cdef enum:
+    UNROLLED = 6  # bands that are taken from a row in one pass
+
 ctypedef double complex complex128
 
 ctypedef fused number:
@@ -24,18 +27,33 @@ cdef Status substitute(const Systems* s, number* bands, number* x) noexcept nogi
     cdef Py_ssize_t n = s.size, columns = s.columns, step, i, j, k, distance
     cdef Py_ssize_t earlier = -1 if s.lower != s.transposed else 1, outwards = n if s.lower else -n
     cdef number* diagonal = bands if s.lower else bands + (s.bands - 1) * n
-    cdef number factor
+    cdef Py_ssize_t along = outwards + earlier * s.transposed, gap = earlier * columns
+    cdef number* row
+    cdef number* known
+    cdef number[UNROLLED] factors
+    cdef number rest
     for step in range(n):
         i = step if earlier < 0 else n - 1 - step
         if diagonal[i] == 0:
             return BAD_VALUE
-        for distance in range(min(step, s.bands - 1), 0, -1):
-            j = i + earlier * distance
-            factor = diagonal[distance * outwards + (j if s.transposed else i)]
+        row, distance = x + i * columns, min(step, s.bands - 1)
+        while distance >= UNROLLED:
+            known = row + distance * gap
+            for j in range(UNROLLED):
+                factors[j] = diagonal[i + (distance - j) * along]
             for k in range(columns):
-                x[i * columns + k] = x[i * columns + k] - factor * x[j * columns + k]
+                rest = row[k]
+                for j in range(UNROLLED):
+                    rest = rest - factors[j] * known[k - j * gap]
+                row[k] = rest
+            distance -= UNROLLED
+        for j in range(distance, 0, -1):
+            rest = diagonal[i + j * along]
+            for k in range(columns):
+                row[k] = row[k] - rest * row[j * gap + k]
+        rest = diagonal[i]
         for k in range(columns):
-            x[i * columns + k] = x[i * columns + k] / diagonal[i]
+            row[k] = row[k] / rest
     return OK
 
 

@@ -4,6 +4,7 @@ One table row is one function.
 """
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,30 +13,34 @@ import numpy as np
 
 from tfthaw.errors import InputError
 from tfthaw.kernels import dtypes
+from tfthaw.kernels.cpu.numeric.algebra import with_one_batch
 from tfthaw.kernels.cpu.numeric.bands import BandedSystems
 from tfthaw.kernels.cpu.numeric.elementwise import widen
 from tfthaw.kernels.cpu.runtime.operands import plain
+from tfthaw.kernels.cpu.runtime.parts import in_stacks
 from tfthaw.kernels.cpu.simd.products import factorisations
 from tfthaw.kernels.cpu.simd.products.small_matrices import COMPILED, LARGEST, SmallMatrices
 from tfthaw.kernels.dtypes import Array
+from tfthaw.locks import new_lock
 
 ROWS_PER_CALL = 16  # of substitution in NumPy, which take as long as a call of the BLAS
 # Beyond these sizes, a single matrix takes far longer in a lane than in LAPACK or SciPy.
-LARGEST_BY_SCHUR = {"eig": 20, "eig_values": 20, "square_root": 20, "logarithm": 40}
+LARGEST_BY_SCHUR = {"eig": 20, "eig_values": 20, "eigh": 20, "eigh_values": 16, "square_root": 20, "logarithm": 40}
+
+_silencing = new_lock()  # the filters of warnings belong to the whole process
 
 
 def _adjoint(x: Array) -> Array:
     return x.mT.conj()
 
 
-def _with_one_batch(*stacks: Array) -> tuple[Array, ...]:
-    batch = np.broadcast_shapes(*(stack.shape[:-2] for stack in stacks))
-    return tuple(x if x.shape[:-2] == batch else np.broadcast_to(x, batch + x.shape[-2:]) for x in stacks)
+def _shared(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    return partial(in_stacks, partial(function, **options))
 
 
 def _one_by_one(function: Callable[..., Any], *stacks: Array) -> Array:
     """For functions of single matrices, whose result is like their last operand."""
-    stacks = _with_one_batch(*stacks)
+    stacks = with_one_batch(*stacks)
     result = np.empty_like(stacks[-1])
     for index in np.ndindex(result.shape[:-2]) if result.size else ():
         result[index] = function(*(stack[index] for stack in stacks))
@@ -82,7 +87,7 @@ def _ridge_solve(matrix: Array, rhs: Array, penalty: Array) -> Array:
 
 def _least_squares(matrix: Array, rhs: Array) -> Array:
     """By QR, but by singular values for a matrix that may not have full rank."""
-    matrix, rhs = _with_one_batch(matrix, rhs)
+    matrix, rhs = with_one_batch(matrix, rhs)
     size, is_wide = min(matrix.shape[-2:]), matrix.shape[-2] < matrix.shape[-1]
     tolerance = size * np.finfo(matrix.dtype).eps
     q, r = linalg(_adjoint(matrix) if is_wide else matrix, function="qr")
@@ -96,7 +101,7 @@ def _least_squares(matrix: Array, rhs: Array) -> Array:
 
 def _banded(form: str, bands: Array, rhs: Array, *, adjoint: bool = False) -> Array:
     dtype = np.result_type(rhs, np.float64)
-    bands, rhs = _with_one_batch(bands.conj() if adjoint else bands, rhs)
+    bands, rhs = with_one_batch(bands.conj() if adjoint else bands, rhs)
     solution, sizes = rhs.astype(dtype, "C"), (math.prod(rhs.shape[:-2]), *bands.shape[-2:], rhs.shape[-1])
     if rhs.size:
         BandedSystems(form, adjoint, dtype.kind == "c", *sizes)(bands.astype(dtype, "C"), solution)
@@ -157,7 +162,20 @@ def _eig(function: str, general: Callable[..., Any], x: Array) -> tuple[Array, .
         has_partner = (abs(values[..., None].conj() - values[..., None, :]) < abs(values.imag)[..., None]).any(-1)
         values.imag[~has_partner & (abs(values.imag) < 1e-6 * sizes.max(-1, keepdims=True, initial=0))] = 0
         sizes -= 1e-10 * values.imag
-    order = np.argsort(sizes, kind="stable")
+    return _in_order(sizes, values, *vectors)
+
+
+def _hermitian(function: str, x: Array) -> tuple[Array, ...]:
+    """Its Schur form is diagonal. The first element of each vector is real, as in LAPACK and Eigen."""
+    below = np.tril(x, -1)
+    whole = np.where(np.eye(x.shape[-1], dtype=bool), x.real, below + _adjoint(below))
+    values, *vectors = _by_schur(function, FUNCTIONS[function].function, whole)
+    vectors = [v * np.where(v[..., :1, :], np.sign(v[..., :1, :].conj()), 1) for v in vectors]
+    return _in_order(values.real, values.real, *vectors)
+
+
+def _in_order(keys: Array, values: Array, *vectors: Array) -> tuple[Array, ...]:
+    order = np.argsort(keys, kind="stable")
     return np.take_along_axis(values, order, -1), *(np.take_along_axis(v, order[..., None, :], -1) for v in vectors)
 
 
@@ -172,7 +190,8 @@ def _matrix_function(name: str, x: Array) -> Array:
 
     is_finite = np.isfinite(x).all((-2, -1), keepdims=True)
     finite = np.where(is_finite, x, np.eye(x.shape[-1]))  # and in double precision
-    result = np.where(is_finite, getattr(scipy.linalg, name)(finite) if x.size else x, np.nan)
+    with _silencing, warnings.catch_warnings(action="ignore"):
+        result = np.where(is_finite, getattr(scipy.linalg, name)(finite) if x.size else x, np.nan)
     if dtypes.is_complex(x.dtype):
         return result
     return np.where(result.imag.any((-2, -1), keepdims=True), np.nan, result.real)
@@ -191,39 +210,40 @@ class Row(NamedTuple):
 
 FUNCTIONS = {
     "banded_solve": Row("bn,nk->nk", _banded_solve),
-    "cholesky": Row("nn->nn", _cholesky),
-    "determinant": Row("nn->", np.linalg.det),
-    "eig": Row("nn->n,nn", partial(_eig, "eig", np.linalg.eig), "cc"),
-    "eig_values": Row("nn->n", partial(_eig, "eig_values", np.linalg.eigvals), "c"),
-    "eigh": Row("nn->n,nn", np.linalg.eigh),
-    "eigh_values": Row("nn->n", np.linalg.eigvalsh),
+    "cholesky": Row("nn->nn", _shared(_cholesky)),
+    "determinant": Row("nn->", _shared(np.linalg.det)),
+    "eig": Row("nn->n,nn", partial(_eig, "eig", _shared(np.linalg.eig)), "cc"),
+    "eig_values": Row("nn->n", partial(_eig, "eig_values", _shared(np.linalg.eigvals)), "c"),
+    "eigh": Row("nn->n,nn", _shared(np.linalg.eigh)),
+    "eigh_values": Row("nn->n", _shared(np.linalg.eigvalsh)),
     "exponential": Row("nn->nn", partial(_matrix_function, "expm")),
-    "full_qr": Row("mn->mm,mn", partial(np.linalg.qr, mode="complete")),
-    "full_svd": Row("mn->p,mm,nn", partial(_svd, full=True)),
-    "inverse": Row("nn->nn", np.linalg.inv),
+    "full_qr": Row("mn->mm,mn", _shared(np.linalg.qr, mode="complete")),
+    "full_svd": Row("mn->p,mm,nn", _shared(_svd, full=True)),
+    "inverse": Row("nn->nn", _shared(np.linalg.inv)),
     "least_squares": Row("mn,mk->nk", _least_squares),
-    "log_determinant": Row("nn->,", np.linalg.slogdet),
+    "log_determinant": Row("nn->,", _shared(np.linalg.slogdet)),
     "logarithm": Row("nn->nn", partial(_root_or_logarithm, "logarithm", "logm")),
     "lower_solve": Row("nn,nk->nk", partial(_triangular_solve, lower=True)),
     "lu": Row("nn->nn,n", _lu, "-i"),
-    "qr": Row("mn->mp,pn", np.linalg.qr),
+    "qr": Row("mn->mp,pn", _shared(np.linalg.qr)),
     "ridge_solve": Row("mn,mk,->nk", _ridge_solve),
-    "solve": Row("nn,nk->nk", np.linalg.solve),
+    "solve": Row("nn,nk->nk", _shared(np.linalg.solve)),
     "square_root": Row("nn->nn", partial(_root_or_logarithm, "square_root", "sqrtm")),
-    "svd": Row("mn->p,mp,np", _svd),
-    "svd_values": Row("mn->p", partial(_svd, vectors=False)),
+    "svd": Row("mn->p,mp,np", _shared(_svd)),
+    "svd_values": Row("mn->p", _shared(_svd, vectors=False)),
     "tridiagonal_solve": Row("bn,nk->nk", partial(_banded, "tridiagonal")),
     "upper_solve": Row("nn,nk->nk", partial(_triangular_solve, lower=False)),
 }
 
 
 def _of_small_matrices(function: str, matrices: Array, *rhs: Array) -> Any:
-    """None for those that LAPACK does faster."""
+    """None for those that another way serves better."""
     size = matrices.shape[-1]
     columns = rhs[0].shape[-1] if rhs else {"inverse": size, "lu": 1}.get(function, 0)
-    if not 0 < size <= LARGEST or (columns > LARGEST and function == "solve"):
+    least = LARGEST_BY_SCHUR.get(function, 0) + 1
+    if not least <= size <= LARGEST or (columns > LARGEST and function == "solve"):
         return None
-    matrices, last = _with_one_batch(matrices, *rhs) if rhs else (matrices, matrices)
+    matrices, last = with_one_batch(matrices, *rhs) if rhs else (matrices, matrices)
     batch, has_two = matrices.shape[:-2], function in ("lu", "log_determinant")
     result = np.empty(batch if "determinant" in function else last.shape, matrices.dtype)
     if function == "lu":
@@ -233,12 +253,14 @@ def _of_small_matrices(function: str, matrices: Array, *rhs: Array) -> Any:
     else:
         second = plain(last)
     SmallMatrices(function, matrices.itemsize, math.prod(batch), size, columns)(plain(matrices), second, result)
+    if function == "square_root" and (left := np.isnan(result[..., 0, 0])).any():
+        _fill_in([result], left, FUNCTIONS[function].function, matrices)
     return (result, second) if has_two else result
 
 
 def _factorised(function: str, x: Array) -> Any:
     *batch, m, n = x.shape
-    if not 0 < min(m, n) <= max(m, n) <= factorisations.LARGEST:
+    if not 0 < min(m, n) <= max(m, n) <= factorisations.LARGEST[function]:
         return None
     row, count, sizes = FUNCTIONS[function], math.prod(batch), {"m": m, "n": n, "p": min(m, n)}
     shapes = [[sizes[letter] for letter in letters] for letters in row.signature.partition("->")[2].split(",")]
@@ -253,14 +275,39 @@ def _as_tuple(results: Any) -> tuple[Any, ...]:
     return results if isinstance(results, tuple) else (results,)
 
 
+def _side_by_side(function: str, matrices: Array, rhs: Array) -> Any:
+    """The right-hand sides that share a matrix are taken as the columns of one. None if there are no such."""
+    own, wanted = matrices.shape[:-2], rhs.shape[:-2]
+    axes = [-3 - k for k, size in enumerate(reversed(wanted)) if size > 1 and (k >= len(own) or own[-1 - k] == 1)]
+    if not axes:
+        return None
+    ends = range(-len(axes), 0)
+    moved = np.moveaxis(rhs, axes, ends)
+    *kept, rows = moved.shape[: -1 - len(axes)]
+    columns = moved.shape[-1 - len(axes) :]
+    matrices = np.squeeze(matrices, tuple(axis for axis in axes if -axis <= matrices.ndim))
+    (solution,) = linalg(matrices, moved.reshape(*kept, rows, math.prod(columns)), function=function)
+    return np.moveaxis(solution.reshape(*solution.shape[:-1], *columns), ends, axes)
+
+
+def _compiled(function: str, any_signs: bool, x: Array, *others: Array) -> Any:
+    if function in ("eigh", "svd") and not any_signs:
+        return None
+    if x.dtype.kind != "f":
+        is_small = function.startswith("eigh") and x.shape[-1] <= LARGEST_BY_SCHUR[function]
+        return _hermitian(function, x) if is_small else None
+    if function in COMPILED:
+        return _of_small_matrices(function, x, *others)
+    return _factorised(function, x) if function in factorisations.FACTORISED else None
+
+
 def linalg(*operands: Array, function: str, any_signs: bool = False, **options: Any) -> Sequence[Any]:
     """Singular vectors and eigenvectors have LAPACK's signs, unless they may have `any_signs`."""
-    operands, results = tuple(map(widen, operands)), None
+    operands = tuple(map(widen, operands))
     try:
-        if operands[0].dtype.kind == "f" and function in COMPILED:
-            results = _of_small_matrices(function, *operands)
-        elif operands[0].dtype.kind == "f" and function in factorisations.FACTORISED:
-            results = _factorised(function, *operands) if any_signs or function not in ("eigh", "svd") else None
+        results = _side_by_side(function, *operands) if FUNCTIONS[function].signature == "nn,nk->nk" else None
+        if results is None:
+            results = _compiled(function, any_signs, *operands)
         if results is None:
             results = FUNCTIONS[function].function(*operands, **options)
     except np.linalg.LinAlgError as error:

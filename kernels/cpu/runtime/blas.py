@@ -1,15 +1,17 @@
 """Keeps NumPy's BLAS, which has threads of its own, within a model's limit and out of a fork's way."""
 
+import contextlib
 import functools
 import os
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfthaw.kernels.cpu.runtime import pool
 from tfthaw.locks import new_lock
 
-# The limit belongs to the whole process, so calls that set it take turns.
+# One model's limit would hold back another's, so calls that have one take turns.
 _turn = new_lock(delays_fork=True)
 
 
@@ -21,13 +23,45 @@ class _Caller(threading.local):
 
 
 _caller = _Caller()
+_limits: list[int] = []  # of the calls under way; the lowest holds
+_counting = new_lock()
+_unlimited: dict[str, int] = {}  # the threads that each library gets back after the last of those calls
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_limits.clear)
 
 
 @functools.cache
-def _controller() -> Any:
+def _find_libraries(_has_scipy: bool) -> list[Any]:
     import threadpoolctl
 
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+    return list(threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+def _libraries() -> list[Any]:
+    """SciPy brings a second BLAS."""
+    return _find_libraries("scipy.linalg" in sys.modules)
+
+
+def _apply_limits() -> None:
+    for library in _libraries():
+        own = _unlimited.setdefault(library.filepath, library.num_threads)
+        library.set_num_threads(min(_limits, default=own))
+    if not _limits:
+        _unlimited.clear()
+
+
+@contextlib.contextmanager
+def limit(threads: int) -> Iterator[None]:
+    """For the whole process. Limits may nest, and overlap with those of other threads."""
+    with _counting:
+        _limits.append(threads)
+        _apply_limits()
+    try:
+        yield
+    finally:
+        with _counting:
+            _limits.remove(threads)
+            _apply_limits()
 
 
 def _surplus_limit() -> int | None:
@@ -40,15 +74,16 @@ def _surplus_limit() -> int | None:
 
 @functools.cache
 def _own_threads() -> int:
-    with _turn:
-        return max((library["num_threads"] for library in _controller().info()), default=1)
+    with _counting:
+        return max((_unlimited.get(each.filepath, each.num_threads) for each in _libraries()), default=1)
 
 
 def limited(function: Callable[..., Any], threads: int | None) -> Callable[..., Any]:
     threads = threads or _surplus_limit()
 
     def call(*operands: Any) -> Any:
-        with _turn, _controller().limit(limits=threads):
+        assert threads
+        with _turn, limit(threads):
             return function(*operands)
 
     def call_with_all_threads(*operands: Any) -> Any:

@@ -1,6 +1,6 @@
 from tfthaw.kernels.cpu.simd.ranges import RangeKernel
 
-LARGEST: int
+LARGEST: dict[str, int]
 FACTORISED: dict[str, int]
 BY_SCHUR: dict[str, int]
 
@@ -15,7 +15,8 @@ class Factorisation(RangeKernel):
 class Schur(RangeKernel):
     """Operands, all complex128: matrices [count, size, size], and the results of that row of `linalg.FUNCTIONS`.
 
-    Eigenvalues come in any order. The last result has a NaN for a matrix that it leaves to LAPACK.
+    Eigenvalues come in any order, and `eigh` reads both triangles.
+    The last result has a NaN for a matrix that it leaves to LAPACK.
     """
 
     def __init__(self, function: str, count: int, size: int) -> None: ...

@@ -1,19 +1,22 @@
 """QR, singular values and eigenvalues of small matrices, in double precision, one matrix in each lane.
 
-A lane that has converged is left alone, so no matrix affects another.
+A lane that has converged is left alone, so no matrix affects another. A larger matrix lies by itself, and only
+the scalars of its rotations are in a lane.
 """
 
 from libc.math cimport NAN, fabs, frexp, isfinite, ldexp
 
 from tfthaw.kernels.cpu.runtime.kernel cimport NO_MEMORY, OK, Status
-from tfthaw.kernels.cpu.runtime.pool cimport scratch
+from tfthaw.kernels.cpu.runtime.pool cimport scratch, thread_count
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, ceil_div, divide
 from tfthaw.kernels.cpu.simd.vectors.doubles cimport (
     DOUBLE_LANES, absolute, bits, equal, fma, from_bits, larger, less, select, sign_of, splat, sqrt, vbits, vdouble,
 )
 
 cdef enum:
-    MOST = 32  # rows or columns
+    MOST_IN_LANES = 32  # rows or columns
+    MOST = 200  # of a matrix that lies alone
+    CACHED = 1 << 16  # elements of eigenvectors that are rotated together
     MOST_SWEEPS = 40
 
 cdef enum Function:
@@ -24,16 +27,34 @@ cdef struct Lanes:
     vdouble* a
     vdouble* v
     int rows, columns, v_columns
+    int stride, v_stride  # vectors in a column; `v_stride` is 0 if there is no `v`
+    int step, apart  # doubles from one row to the next, and from one matrix to the next. One of them is 1.
+    int count  # of matrices
     double scales[16]  # NaN for a matrix that is left to LAPACK
 
-LARGEST = MOST
 FACTORISED = {
     "eigh": EIGH, "eigh_values": EIGH, "svd": SVD, "svd_values": SVD, "qr": QR, "full_qr": QR,
 }
+LARGEST = {name: MOST_IN_LANES if function == SVD else MOST for name, function in FACTORISED.items()}
 
 
 cdef inline double* lanes_of(vdouble* vector) noexcept nogil:
     return <double*>vector
+
+
+cdef inline double* in_a(const Lanes* lanes, int lane, int row, int column) noexcept nogil:
+    return lanes_of(lanes.a + column * lanes.stride) + row * lanes.step + lane * lanes.apart
+
+
+cdef inline double* in_v(const Lanes* lanes, int lane, int row, int column) noexcept nogil:
+    return lanes_of(lanes.v + column * lanes.v_stride) + row * lanes.step + lane * lanes.apart
+
+
+cdef inline double total_of(vdouble x) noexcept nogil:
+    cdef double* parts = lanes_of(&x)
+    if DOUBLE_LANES == 8:
+        return ((parts[0] + parts[4]) + (parts[2] + parts[6])) + ((parts[1] + parts[5]) + (parts[3] + parts[7]))
+    return (parts[0] + parts[2]) + (parts[1] + parts[3]) if DOUBLE_LANES == 4 else parts[0] + parts[1]
 
 
 cdef inline vdouble with_sign_of(vdouble x, vdouble sign) noexcept nogil:
@@ -42,17 +63,12 @@ cdef inline vdouble with_sign_of(vdouble x, vdouble sign) noexcept nogil:
 
 
 cdef inline bint is_any(vbits mask) noexcept nogil:
-    cdef vdouble flags = select(mask, splat(1), splat(0))
-    cdef double total = 0
-    cdef int lane
-    for lane in range(DOUBLE_LANES):
-        total += lanes_of(&flags)[lane]
-    return total > 0
+    return total_of(select(mask, splat(1), splat(0))) > 0
 
 
-cdef inline vbits is_negligible(vdouble element, vdouble neighbours, vdouble norm) noexcept nogil:
+cdef inline vbits is_negligible(vdouble element, vdouble neighbours, vdouble norm, double tolerance) noexcept nogil:
     """Whether an element beside the diagonal may be dropped. All three are magnitudes."""
-    return less(element, fma(neighbours, splat(1.2e-16), norm * splat(1e-30)))
+    return less(element, fma(neighbours, splat(tolerance), norm * splat(1e-30)))
 
 
 cdef void leave_to_lapack(Lanes* lanes, vbits chosen) noexcept nogil:
@@ -139,7 +155,7 @@ cdef void gather_reflections(const Lanes* lanes, const vdouble* weights, int cou
 cdef void triangulate(const Lanes* lanes) noexcept nogil:
     """Householder's method, with LAPACK's and Eigen's signs. R is left in the upper triangle of `a`, and Q in `v`."""
     cdef int m = lanes.rows, n = lanes.columns, k, i
-    cdef vdouble[MOST] weights
+    cdef vdouble[MOST_IN_LANES] weights
     cdef vdouble* x
     for k in range(min(m, n)):
         x = lanes.a + k * m + k
@@ -152,7 +168,7 @@ cdef void triangulate(const Lanes* lanes) noexcept nogil:
 cdef void tridiagonalise(const Lanes* lanes) noexcept nogil:
     """Reflects a symmetric matrix from both sides, of which it keeps the lower triangle."""
     cdef int n = lanes.rows, k, i, j, count
-    cdef vdouble[MOST] weights, image
+    cdef vdouble[MOST_IN_LANES] weights, image
     cdef vdouble* normal
     cdef vdouble* column
     cdef vdouble beside, share
@@ -185,7 +201,7 @@ cdef void chase(const Lanes* lanes, vdouble* on, vdouble* beside, vdouble start,
     cdef vdouble shift = on[last] - square / (gap + with_sign_of(sqrt(fma(gap, gap, square)), gap))
     cdef vdouble x = splat(0), bulge = splat(0), length, cosine, sine, moved
     cdef vbits turns
-    cdef int n = lanes.rows, k
+    cdef int k
     for k in range(last):
         x, bulge = select(equal(start, splat(k)), on[k] - shift, x), select(equal(start, splat(k)), beside[k], bulge)
         square = fma(x, x, bulge * bulge)
@@ -197,22 +213,36 @@ cdef void chase(const Lanes* lanes, vdouble* on, vdouble* beside, vdouble start,
         on[k], on[k + 1] = fma(sine, moved, on[k]), fma(-sine, moved, on[k + 1])
         beside[k] = x = fma(cosine, moved, -beside[k])
         bulge, beside[k + 1] = sine * beside[k + 1], cosine * beside[k + 1]
-        rotate(lanes.v + (k + 1) * n, lanes.v + k * n, lanes.v_columns, cosine, sine)
+        if lanes.step == 1:
+            rotate_alone(lanes, k, cosine, sine)
+        else:
+            rotate(lanes.v + (k + 1) * lanes.v_stride, lanes.v + k * lanes.v_stride, lanes.v_stride, cosine, sine)
 
 
-cdef void diagonalise(Lanes* lanes) noexcept nogil:
-    cdef int n = lanes.rows, k, last, step
+cdef inline vdouble element_of(const Lanes* lanes, int row, int column) noexcept nogil:
+    if lanes.step > 1:
+        return lanes.a[column * lanes.stride + row]
+    cdef vdouble element = splat(0)
+    cdef int lane
+    for lane in range(lanes.count):
+        lanes_of(&element)[lane] = in_a(lanes, lane, row, column)[0]
+    return element
+
+
+cdef void diagonalise(Lanes* lanes, double tolerance) noexcept nogil:
+    """A tridiagonal matrix."""
+    cdef int n = lanes.rows, k, last, step, lane
     cdef vdouble[MOST] on, beside
-    cdef vdouble start
+    cdef vdouble start, neighbours
     cdef vbits is_small
-    tridiagonalise(lanes)
     for k in range(n):
-        on[k], beside[k] = lanes.a[k * n + k], lanes.a[k * n + k + 1] if k + 1 < n else splat(0)
+        on[k], beside[k] = element_of(lanes, k, k), element_of(lanes, k + 1, k) if k + 1 < n else splat(0)
     for last in range(n - 1, 0, -1):
         for step in range(MOST_SWEEPS + 1):
             start = splat(0)  # of the block that ends in `last`
             for k in range(last):
-                is_small = is_negligible(absolute(beside[k]), absolute(on[k]) + absolute(on[k + 1]), splat(1))
+                neighbours = absolute(on[k]) + absolute(on[k + 1])
+                is_small = is_negligible(absolute(beside[k]), neighbours, splat(1), tolerance)
                 beside[k], start = select(is_small, splat(0), beside[k]), select(is_small, splat(k + 1), start)
             if not is_any(less(start, splat(last))):
                 break
@@ -220,7 +250,8 @@ cdef void diagonalise(Lanes* lanes) noexcept nogil:
                 leave_to_lapack(lanes, less(start, splat(last)))
             chase(lanes, on, beside, start, last)
     for k in range(n):
-        lanes.a[k * n + k] = on[k]
+        for lane in range(lanes.count):
+            in_a(lanes, lane, k, k)[0] = lanes_of(on + k)[lane]
 
 
 cdef inline void sort(int* order, const double* keys, int count) noexcept nogil:
@@ -233,22 +264,24 @@ cdef inline void sort(int* order, const double* keys, int count) noexcept nogil:
 
 
 cdef class InLanes(RangeKernel):
-    """Takes a stack in groups of as many matrices as there are lanes."""
+    """Takes a stack in groups of matrices."""
 
     cdef double group_cycles
+    cdef Py_ssize_t group
 
-    def __init__(self, count, double group_cycles):
-        self.group_cycles, self.sizes, self.setup_bytes = group_cycles, (count,), sizeof(Work) + sizeof(Py_ssize_t)
+    def __init__(self, count, Py_ssize_t group, double group_cycles):
+        self.group, self.group_cycles = group, group_cycles
+        self.sizes, self.setup_bytes = (count,), sizeof(Work) + sizeof(Py_ssize_t)
 
     cdef double prepare(self, void* memory, const Py_ssize_t* sizes) noexcept nogil:
-        cdef Py_ssize_t groups = ceil_div(sizes[0], DOUBLE_LANES)
+        cdef Py_ssize_t groups = ceil_div(sizes[0], self.group)
         (<Py_ssize_t*>(<Work*>memory + 1))[0] = sizes[0]
         return divide(<Work*>memory, groups, groups * self.group_cycles)
 
     cdef Status run_range(self, const Work* work, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef Py_ssize_t count = (<Py_ssize_t*>(work + 1))[0], first
-        for first from start * DOUBLE_LANES <= first < stop * DOUBLE_LANES by DOUBLE_LANES:
-            if self.run_group(operands, first, min(<Py_ssize_t>DOUBLE_LANES, count - first)) != OK:
+        for first from start * self.group <= first < stop * self.group by self.group:
+            if self.run_group(operands, first, min(self.group, count - first)) != OK:
                 return NO_MEMORY
         return OK
 
@@ -258,7 +291,7 @@ cdef class InLanes(RangeKernel):
 
 cdef class Factorisation(InLanes):
     cdef Function function
-    cdef bint is_double, is_wide
+    cdef bint is_double, is_wide, is_alone
     cdef int rows, columns, v_columns
 
     def __init__(self, str function, Py_ssize_t item_size, count, int rows, int columns):
@@ -266,27 +299,45 @@ cdef class Factorisation(InLanes):
         self.is_wide = self.function == SVD and rows < columns  # and so worked on transposed
         self.rows, self.columns = (columns, rows) if self.is_wide else (rows, columns)
         self.v_columns = 0 if function.endswith("values") else rows if function == "full_qr" else min(rows, columns)
-        InLanes.__init__(self, count, 20.0 * (self.rows + 8) * self.columns * self.columns)
+        if not 0 < min(rows, columns) <= max(rows, columns) <= LARGEST[function]:
+            raise ValueError(f"there is no compiled {function} of {rows} by {columns}")
+        self.is_alone, group = max(rows, columns) > MOST_IN_LANES, DOUBLE_LANES
+        if self.is_alone:  # no result depends on the size of a group
+            most = min(group, CACHED // (rows * max(self.v_columns, 1))) if self.function == EIGH else 1
+            group = max(min(most, ceil_div(count, thread_count())), 1)
+        InLanes.__init__(self, count, group, 2.5 * group * (self.rows + 8) * self.columns * self.columns)
 
     cdef Status run_group(self, char** operands, Py_ssize_t first, int count) noexcept nogil:
-        cdef int size = self.rows * self.columns, v_rows = self.rows if self.function == QR else self.columns, lane, i
+        cdef int v_rows = self.rows if self.function == QR else self.columns, lane, i
         cdef Lanes lanes
-        lanes.a = <vdouble*>scratch((size + v_rows * self.v_columns) * sizeof(vdouble))
+        lanes.rows, lanes.columns, lanes.v_columns = self.rows, self.columns, self.v_columns
+        lanes.step, lanes.count = 1 if self.is_alone else DOUBLE_LANES, count if self.is_alone else DOUBLE_LANES
+        lanes.stride = ceil_div(self.rows * lanes.step, DOUBLE_LANES)
+        lanes.v_stride = ceil_div(v_rows * lanes.step, DOUBLE_LANES) if self.v_columns else 0
+        cdef int size = lanes.stride * self.columns + lanes.v_stride * self.v_columns
+        lanes.apart, size = size * DOUBLE_LANES if self.is_alone else 1, size * count if self.is_alone else size
+        lanes.a = <vdouble*>scratch(size * sizeof(vdouble))
         if lanes.a == NULL:
             return NO_MEMORY
-        lanes.v, lanes.rows, lanes.columns, lanes.v_columns = lanes.a + size, self.rows, self.columns, self.v_columns
+        lanes.v = lanes.a + lanes.stride * self.columns
+        for i in range(size):
+            lanes.a[i] = splat(0)
         for lane in range(DOUBLE_LANES):
+            lanes.scales[lane] = 1
+        for lane in range(lanes.count):
             self.read(&lanes, lane, operands[0], first + min(lane, count - 1))
-        for i in range(v_rows * self.v_columns):
-            lanes.v[i] = splat(0)
-        for i in range(self.v_columns):
-            lanes.v[i * v_rows + i] = splat(1)
-        if self.function == QR:
+            for i in range(self.v_columns):
+                in_v(&lanes, lane, i, i)[0] = 1
+            if self.is_alone:
+                reduce_alone(lanes, lane, self.function)
+        if self.function == SVD:
+            orthogonalise(&lanes, 2e-15 if self.is_double else 1e-9)
+        elif self.function == QR and not self.is_alone:
             triangulate(&lanes)
         elif self.function == EIGH:
-            diagonalise(&lanes)
-        else:
-            orthogonalise(&lanes, 2e-15 if self.is_double else 1e-9)
+            if not self.is_alone:
+                tridiagonalise(&lanes)
+            diagonalise(&lanes, 1.2e-16 if self.is_double else 1e-10)
         for lane in range(count):
             if self.function == QR:
                 self.write_factors(&lanes, lane, operands + 1, first + lane)
@@ -302,14 +353,15 @@ cdef class Factorisation(InLanes):
             for i in range(m):
                 at = matrix * m * n + (j * m + i if self.is_wide or self.function == EIGH and i < j else i * n + j)
                 number = (<const double*>x)[at] if self.is_double else (<const float*>x)[at]
-                lanes_of(lanes.a + j * m + i)[lane] = number
+                in_a(lanes, lane, i, j)[0] = number
                 total, least = total + fabs(number), min(least, fabs(number)) if number else least
         frexp(total, &exponent)
         # With magnitudes further apart, the products of squares would underflow.
         cdef bint is_safe = isfinite(total) and least > total * 1e-60 and -900 < exponent < 900
         lanes.scales[lane], number = ldexp(1, exponent) if is_safe else NAN, ldexp(1, -exponent)
-        for i in range(m * n):
-            lanes_of(lanes.a + i)[lane] = lanes_of(lanes.a + i)[lane] * number if is_safe else 0
+        cdef double* elements = in_a(lanes, lane, 0, 0)
+        for i from 0 <= i < lanes.stride * n * DOUBLE_LANES by lanes.step:
+            elements[i] = elements[i] * number if is_safe else 0
 
     cdef inline void put(self, char* out, Py_ssize_t at, double number) noexcept nogil:
         if self.is_double:
@@ -322,9 +374,9 @@ cdef class Factorisation(InLanes):
         cdef double scale = lanes.scales[lane]
         for j in range(p):
             for i in range(m):
-                self.put(out[0], (matrix * m + i) * p + j, lanes_of(lanes.v + j * m + i)[lane] * (scale / scale))
+                self.put(out[0], (matrix * m + i) * p + j, in_v(lanes, lane, i, j)[0] * (scale / scale))
             for i in range(n):
-                self.put(out[1], (matrix * p + j) * n + i, lanes_of(lanes.a + i * m + j)[lane] * scale if j <= i else 0)
+                self.put(out[1], (matrix * p + j) * n + i, in_a(lanes, lane, j, i)[0] * scale if j <= i else 0)
 
     cdef void write_spectrum(self, const Lanes* lanes, int lane, char** out, Py_ssize_t matrix) noexcept nogil:
         cdef int m = self.rows, n = self.columns, i, j
@@ -334,7 +386,7 @@ cdef class Factorisation(InLanes):
         cdef vdouble value
         cdef bint is_svd = self.function == SVD
         for j in range(n):  # singular values are negated, so as to come largest first
-            value = -sqrt(dot(lanes.a + j * m, lanes.a + j * m, m)) if is_svd else lanes.a[j * m + j]
+            value = -sqrt(dot(lanes.a + j * m, lanes.a + j * m, m)) if is_svd else splat(in_a(lanes, lane, j, j)[0])
             values[j] = lanes_of(&value)[lane]
         sort(order, values, n)
         if is_svd and self.v_columns and not values[order[n - 1]] < values[order[0]] * 1e-14:
@@ -344,13 +396,14 @@ cdef class Factorisation(InLanes):
             for i in range(self.v_columns):
                 self.put(
                     out[1 + (is_svd and not self.is_wide)], (matrix * n + i) * n + j,
-                    lanes_of(lanes.v + order[j] * n + i)[lane],
+                    in_v(lanes, lane, i, order[j])[0],
                 )
             for i in range(m if is_svd and self.v_columns else 0):
                 self.put(
                     out[1 + self.is_wide], (matrix * m + i) * n + j,
-                    lanes_of(lanes.a + order[j] * m + i)[lane] / -values[order[j]],
+                    in_a(lanes, lane, i, order[j])[0] / -values[order[j]],
                 )
 
 
+include "factorisations_alone.pxi"
 include "factorisations_schur.pxi"

@@ -6,12 +6,15 @@ cdef enum:
     MOST_ROOTS = 16
 
 cdef enum Outcome:
-    EIGENVALUES, EIGENVECTORS, SQUARE_ROOT, LOGARITHM
+    EIGENVALUES, EIGENVECTORS, SCHUR_VECTORS, SQUARE_ROOT, LOGARITHM
 
 cdef struct Complex:
     vdouble re, im
 
-BY_SCHUR = {"eig_values": EIGENVALUES, "eig": EIGENVECTORS, "square_root": SQUARE_ROOT, "logarithm": LOGARITHM}
+BY_SCHUR = {
+    "eig_values": EIGENVALUES, "eig": EIGENVECTORS, "eigh_values": EIGENVALUES, "eigh": SCHUR_VECTORS,
+    "square_root": SQUARE_ROOT, "logarithm": LOGARITHM,
+}
 
 
 cdef inline Complex real(double x) noexcept nogil:
@@ -106,7 +109,7 @@ cdef inline Complex shift_for(const Complex* block, int n, int step) noexcept no
 cdef vbits decompose(Complex* t, Complex* q, int n, vdouble norm) noexcept nogil:
     """Francis's QR steps with one shift. The result is set in the lanes that have not converged."""
     cdef vbits failed = less(norm, norm), is_small
-    cdef vdouble start
+    cdef vdouble start, neighbours
     cdef Complex[2] pair
     cdef Complex shift
     cdef Complex* diagonal
@@ -120,7 +123,8 @@ cdef vbits decompose(Complex* t, Complex* q, int n, vdouble norm) noexcept nogil
             start = splat(0)  # of the block that ends in `last`
             for k in range(last):
                 diagonal = t + k * n + k
-                is_small = is_negligible(extent(diagonal[n]), extent(diagonal[0]) + extent(diagonal[n + 1]), norm)
+                neighbours = extent(diagonal[0]) + extent(diagonal[n + 1])
+                is_small = is_negligible(extent(diagonal[n]), neighbours, norm, 1.2e-16)
                 diagonal[n], start = either(is_small, real(0), diagonal[n]), select(is_small, splat(k + 1), start)
             if step == MOST_SWEEPS or not is_any(less(start, splat(last))):
                 break
@@ -236,7 +240,7 @@ cdef class Schur(InLanes):
     cdef int size
 
     def __init__(self, str function, count, int size):
-        InLanes.__init__(self, count, 30.0 * (size + 8) * size * size)
+        InLanes.__init__(self, count, DOUBLE_LANES, 30.0 * (size + 8) * size * size)
         self.outcome, self.size = BY_SCHUR[function], size
 
     cdef Status run_group(self, char** operands, Py_ssize_t first, int count) noexcept nogil:
@@ -261,8 +265,10 @@ cdef class Schur(InLanes):
         failed = failed | decompose(t, NULL if self.outcome == EIGENVALUES else q, n, norm)
         if self.outcome == EIGENVECTORS:
             find_eigenvectors(out, q + size, t, q, n, norm)
-            write_complex(<double*>operands[2] + 2 * size * first, out, size, 1, count, failed)
-        if self.outcome <= EIGENVECTORS:
+        if self.outcome == EIGENVECTORS or self.outcome == SCHUR_VECTORS:
+            q = out if self.outcome == EIGENVECTORS else q
+            write_complex(<double*>operands[2] + 2 * size * first, q, size, 1, count, failed)
+        if self.outcome <= SCHUR_VECTORS:
             write_complex(<double*>operands[1] + 2 * n * first, t, n, n + 1, count, failed)
         else:
             failed = failed | apply_function(self.outcome, out, t, q, n, norm)

@@ -1,15 +1,15 @@
-"""Determinants, inverses, solutions, factors and exponentials of small real matrices, in double precision."""
+"""Determinants, inverses, solutions, factors, roots and exponentials of small real matrices, in double precision."""
 
 import numpy as np
 
 from cython cimport floating
-from libc.math cimport NAN, fabs, frexp, isfinite, ldexp, log, signbit, sqrt
+from libc.math cimport NAN, copysign, exp, fabs, frexp, isfinite, ldexp, log, signbit, sqrt
 from libc.stdint cimport int64_t
 
 from tfthaw.kernels.cpu.runtime.kernel cimport BAD_VALUE, NO_MEMORY, OK, Status
 from tfthaw.kernels.cpu.runtime.pool cimport scratch
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, ceil_div, divide
-from tfthaw.kernels.cpu.simd.vectors.doubles cimport DOUBLE_LANES, fma, load, splat, store, vdouble
+from tfthaw.kernels.cpu.simd.vectors.doubles cimport DOUBLE_LANES, absolute, fma, load, splat, store, vdouble
 
 cdef enum:
     MOST = 512  # rows
@@ -18,10 +18,11 @@ cdef enum:
     PANEL = 8  # columns of a larger matrix, after which the rest of it is brought up to date
     TALLEST = 4  # rows of sums that are kept in registers
     WIDEST = 4  # vectors in each of them
-    SPARE = 5  # matrices that an exponential needs
+    SPARE = 5  # matrices that an exponential or a root needs
+    MOST_STEPS = 16  # towards a root
 
 cdef enum Function:
-    DETERMINANT, LOG_DETERMINANT, INVERSE, SOLVE, LOWER_SOLVE, UPPER_SOLVE, CHOLESKY, LU, EXPONENTIAL
+    DETERMINANT, LOG_DETERMINANT, INVERSE, SOLVE, LOWER_SOLVE, UPPER_SOLVE, CHOLESKY, LU, EXPONENTIAL, SQUARE_ROOT
 
 cdef struct Stack:
     Work work
@@ -37,7 +38,7 @@ LARGEST = MOST
 COMPILED = {
     "determinant": DETERMINANT, "inverse": INVERSE, "solve": SOLVE, "lower_solve": LOWER_SOLVE,
     "upper_solve": UPPER_SOLVE, "cholesky": CHOLESKY, "lu": LU, "log_determinant": LOG_DETERMINANT,
-    "exponential": EXPONENTIAL,
+    "exponential": EXPONENTIAL, "square_root": SQUARE_ROOT,
 }
 
 
@@ -308,23 +309,89 @@ cdef void exponentiate(double* a, double* spare, int n, bint is_rough) noexcept 
             a[i] = product[i]
 
 
+cdef double distance(const double* a, const double* b, double factor, int size) noexcept nogil:
+    """The sum of the magnitudes in a - factor * b."""
+    cdef vdouble totals = splat(0)
+    cdef double total = 0
+    cdef int i
+    for i from 0 <= i < size by DOUBLE_LANES:
+        totals = totals + absolute(fma(splat(-factor), load(b + i, size - i), load(a + i, size - i)))
+    for i in range(DOUBLE_LANES):
+        total += (<double*>&totals)[i]
+    return total
+
+
+cdef inline double log_of_pivots(const double* a, int n) noexcept nogil:
+    cdef double total = 0
+    cdef int k
+    for k in range(n):
+        total += log(fabs(a[k * n + k]))
+    return total
+
+
+cdef bint take_root(double* a, double* spare, int n, bint is_rough) noexcept nogil:
+    """The product form of Denman and Beavers's iteration, scaled by determinants (Higham, 2008).
+
+    The result is whether the root's square is `a`, to within rounding.
+    """
+    cdef int size = n * n, i
+    cdef double* root = spare
+    cdef double* ratio = spare + size  # of the root's square to `a`
+    cdef double* inverse = spare + 2 * size
+    cdef double* work = spare + 3 * size
+    cdef double scale, least, norm = distance(a, a, 0, size), gap
+    for i in range(size):
+        root[i] = ratio[i] = a[i]
+    for _ in range(MOST_STEPS):
+        for i in range(size):
+            work[i], inverse[i] = ratio[i], 0
+        for i in range(n):
+            inverse[i * n + i] = 1
+        solve(work, inverse, n, n)
+        scale, least = exp(-log_of_pivots(work, n) / n), norm
+        for i in range(n):
+            least = min(least, fabs(work[i * n + i]))
+        if not least * scale > 1e-12:
+            return False
+        for i in range(size):
+            ratio[i], inverse[i] = ratio[i] * scale, inverse[i] * (1 / scale)
+        gap = distance(ratio, inverse, 1, size)
+        for i in range(size):
+            ratio[i], work[i] = (ratio[i] + inverse[i]) * 0.25, root[i] * (0.5 * sqrt(scale))
+        for i in range(n):
+            ratio[i * n + i], inverse[i * n + i] = ratio[i * n + i] + 0.5, inverse[i * n + i] + 1
+        multiply(root, work, inverse, n)
+        if gap < n * (1e-4 if is_rough else 1e-8):  # which this step has squared
+            break
+    multiply(work, root, root, n)
+    gap = distance(a, work, 1, size)
+    for i in range(size):
+        a[i] = root[i]
+    return gap < norm * (1e-8 if is_rough else n * 2e-16)
+
+
 cdef bint compute(Function function, double* a, double* b, int n, int columns, bint is_rough) noexcept nogil:
     """Whether there is a result. A solution is left in `b`, and any other in `a`. A rough one is for float32."""
-    cdef int sign, k
-    cdef bint is_singular = False
+    cdef int sign
+    cdef double product
+    cdef bint is_singular = False, is_in_range
     if function == CHOLESKY:
         factorise(a, n)
     elif function == EXPONENTIAL:
         exponentiate(a, b, n, is_rough)
+    elif function == SQUARE_ROOT:
+        if not take_root(a, b, n, is_rough):
+            a[0] = NAN
     elif function == LU:
         eliminate(a, b, n, 1, &is_singular, False)
         return not is_singular
     elif function == DETERMINANT:
-        a[0] = eliminate(a, b, 3, 0, &is_singular, True) if n == 3 else eliminate(a, b, n, 0, &is_singular, True)
+        product = eliminate(a, b, 3, 0, &is_singular, True) if n == 3 else eliminate(a, b, n, 0, &is_singular, True)
+        is_in_range = is_singular or 1e-290 < fabs(product) < 1e290  # or else it may have left it only on the way
+        a[0] = product if is_in_range else copysign(exp(log_of_pivots(a, n)), product)
     elif function == LOG_DETERMINANT:  # even a product that overflows or underflows keeps its sign
-        sign, b[0] = -1 if signbit(eliminate(a, b, n, 0, &is_singular, True)) else 1, 0
-        for k in range(n):
-            b[0] += log(fabs(a[k * n + k]))
+        sign = -1 if signbit(eliminate(a, b, n, 0, &is_singular, True)) else 1
+        b[0] = log_of_pivots(a, n)
         a[0] = 0 if is_singular else sign if b[0] == b[0] else NAN
     elif function == LOWER_SOLVE or function == UPPER_SOLVE:
         substitute(a, b, n, columns, function == LOWER_SOLVE)
@@ -372,7 +439,8 @@ cdef Status run_stack(
         return run_strips(function == LOWER_SOLVE, stack, out, operands, start, stop)
     cdef Py_ssize_t n = stack.size, columns = stack.columns, room = aligned_size(n * n), unit, i
     cdef Py_ssize_t count = 1 if function < INVERSE else n * n if function >= CHOLESKY else n * columns
-    cdef double* a = <double*>scratch((room + n * (SPARE * n if function == EXPONENTIAL else columns + 1)) * sizeof(double))
+    cdef Py_ssize_t spare = n * (SPARE * n if function >= EXPONENTIAL else columns + 1)
+    cdef double* a = <double*>scratch((room + spare) * sizeof(double))
     if a == NULL:
         return NO_MEMORY
     cdef double* b = a + room
@@ -406,7 +474,7 @@ cdef class SmallMatrices(RangeKernel):
     cdef double prepare(self, void* memory, const Py_ssize_t* sizes) noexcept nogil:
         cdef Stack* stack = <Stack*>memory
         stack.size, stack.columns = sizes[1], sizes[2]
-        cdef double passes = 8 if self.function == EXPONENTIAL else 1
+        cdef double passes = 8 if self.function >= EXPONENTIAL else 1
         cdef double cycles = sizes[0] * passes * (50.0 + sizes[1] * sizes[1] * (sizes[1] + sizes[2]))
         cdef bint is_large = stack.size > UNBLOCKED or stack.columns > STRIP
         stack.strips = ceil_div(stack.columns, STRIP) if is_large and self.function in (LOWER_SOLVE, UPPER_SOLVE) else 0
