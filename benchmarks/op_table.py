@@ -3,7 +3,7 @@
 A case is made `tall` by repeating its feeds along their first axis, and `wide` along all. Which feeds are data, and
 which are sizes or axes that must stay, is found by asking TensorFlow what it accepts. A case whose results differ gets
 no time: that is to be expected of factorisations, since a matrix that repeats itself is singular, and of sparse ops,
-whose indices then repeat.
+whose indices then repeat. A case that is slow in TensorFlow, such as a loop over its rows, stops growing early.
 
 usage: python -m benchmarks.op_table [FAMILY/OP...] [--elements N] [--threads N] [--seconds S] [--goals MEAN WORST]
 """
@@ -14,6 +14,7 @@ import multiprocessing
 import signal
 import statistics
 import sys
+import time
 from collections.abc import Iterator
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from dataclasses import replace
@@ -31,7 +32,21 @@ from tests.ops import recordings
 Feeds = dict[str, np.ndarray[Any, Any]]
 
 PROBE = 3  # the factor at which it is seen how fast a case grows
-TIME_LIMIT = 15  # seconds, for one op
+GROWTH = (1 / 256, 1 / 64, 1 / 16, 1 / 4, 1)  # the shares of the elements through which it grows
+LONG_RUN = 0.05  # seconds in TensorFlow, after which it grows no further
+TIME_LIMIT = 15  # seconds, for one run or one timing
+
+is_our_turn = multiprocessing.RawValue("b")  # outlives the child, to tell which engine ended it
+
+
+def take_turn(engine: str, seconds: float = 0) -> None:
+    is_our_turn.value = engine == OURS
+    signal.alarm(TIME_LIMIT + math.ceil(seconds))
+
+
+def watched(runner: Any, *arguments: Any) -> Any:
+    take_turn(OURS if isinstance(runner, tfthaw.Model) else "tensorflow")
+    return runner.run(*arguments)
 
 
 def first_cases() -> dict[str, Any]:
@@ -78,7 +93,7 @@ def scaled(case: Any, names: list[str], factor: int, form: str) -> Feeds:
 
 def enlarged(session: Any, case: Any, form: str, elements: int) -> Feeds | None:
     def size(feeds: Feeds, names: list[str]) -> int:
-        return max(map(np.size, [*session.run(case.fetches, feeds), *(feeds[name] for name in names)]))
+        return max(map(np.size, [*watched(session, case.fetches, feeds), *(feeds[name] for name in names)]))
 
     for names in choices(case.feeds):
         if form == "wide" and all(case.feeds[name].ndim == 1 for name in names):
@@ -86,8 +101,12 @@ def enlarged(session: Any, case: Any, form: str, elements: int) -> Feeds | None:
         try:
             start = size(case.feeds, names)
             power = max(math.log(size(scaled(case, names, PROBE, form), names) / start, PROBE), 1)
-            feeds = scaled(case, names, max(round((elements / start) ** (1 / power)), 1), form)
-            size(feeds, names)
+            for share in GROWTH:
+                feeds = scaled(case, names, max(round((share * elements / start) ** (1 / power)), 1), form)
+                began = time.perf_counter()
+                size(feeds, names)
+                if time.perf_counter() - began > LONG_RUN:
+                    break
         except (tf.errors.OpError, ValueError, MemoryError):
             continue
         return feeds
@@ -96,19 +115,20 @@ def enlarged(session: Any, case: Any, form: str, elements: int) -> Feeds | None:
 
 def time_engines(name: str, case: Any, options: argparse.Namespace) -> dict[str, Times]:
     """For each engine, the time of each form in which the results match."""
-    signal.alarm(TIME_LIMIT)
+    take_turn("tensorflow")
     case = replace(case, feeds={name if ":" in name else f"{name}:0": feed for name, feed in case.feeds.items()})
     graph, threads = with_free_sizes(case), options.threads
     config = tf.compat.v1.ConfigProto(intra_op_parallelism_threads=threads, inter_op_parallelism_threads=threads)
     with tf.Graph().as_default() as imported:
         tf.import_graph_def(graph, name="")
     session = tf.compat.v1.Session(graph=imported, config=config)
+    take_turn(OURS)
     model = tfthaw.load(graph.SerializeToString(), threads=threads or None)
     times: dict[str, Times] = {"tensorflow": {}, OURS: {}}
     try:
         for op in case.init:
-            session.run(op), model.run([f"^{op}"])
-        session.run(case.fetches, case.feeds), model.run(case.fetches, case.feeds)
+            watched(session, op), watched(model, [f"^{op}"])
+        watched(session, case.fetches, case.feeds), watched(model, case.fetches, case.feeds)
     except tf.errors.OpError as error:  # which cannot be pickled
         raise ValueError(error.message) from None
     for form in ("small", "tall", "wide"):
@@ -117,7 +137,7 @@ def time_engines(name: str, case: Any, options: argparse.Namespace) -> dict[str,
             continue
         expected = [
             each if each is None else np.asarray(each, recorded.dtype)
-            for each, recorded in zip(session.run(case.fetches, feeds), case.results[0], strict=True)
+            for each, recorded in zip(watched(session, case.fetches, feeds), case.results[0], strict=True)
         ]
         scale = max(
             [1, *(np.abs(x[np.isfinite(x)]).max(initial=0) for x in expected if x is not None and x.dtype.kind in "fc")]
@@ -127,11 +147,12 @@ def time_engines(name: str, case: Any, options: argparse.Namespace) -> dict[str,
             case, rtol=1e-2, atol=1e-2 * float(scale), random=case.random or len(case.results) > 1 or bool(case.init)
         )
         try:
-            loose.assert_matches(model.run(case.fetches, feeds), expected)
+            loose.assert_matches(watched(model, case.fetches, feeds), expected)
         except (AssertionError, tfthaw.Error) as error:
             print(f"{name} {form} differs: {' '.join(str(error).split()):.200}", file=sys.stderr)
             continue
         for engine, runner in (("tensorflow", session), (OURS, model)):
+            take_turn(engine, options.seconds)
             times[engine][f"{name} {form}"] = median_seconds(partial(runner.run, case.fetches, feeds), options.seconds)
     return times
 
@@ -151,6 +172,7 @@ def main() -> int:
         parser.error(f"no op has such a name; the families are {', '.join(recordings.FAMILIES)}")
     tfthaw.load(next(iter(chosen.values())).graph)  # so that each child finds everything imported
     table: dict[str, Times] = {"tensorflow": {}, OURS: {}}
+    unfinished = []
     for name, case in chosen.items():
         # TensorFlow aborts on some operands, and has no kernel for some ops.
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
@@ -159,13 +181,19 @@ def main() -> int:
                     table[engine] |= times
                 for each, seconds in times.items():
                     print(f"{each} x{table['tensorflow'][each] / seconds:.2f} {seconds * 1e6:.0f} us", file=sys.stderr)
-            except (BrokenProcessPool, ValueError, MemoryError, tfthaw.Error) as error:
+            except BrokenProcessPool:
+                unfinished += [name] * is_our_turn.value
+                culprit = OURS if is_our_turn.value else "tensorflow"
+                print(f"{name} is left out: {culprit} aborted or took over {TIME_LIMIT} s", file=sys.stderr)
+            except (ValueError, MemoryError, tfthaw.Error) as error:
                 print(f"{name} is left out: {' '.join(str(error).split()):.120}", file=sys.stderr)
     ratios = report(sorted(table[OURS], key=lambda case: table[OURS][case] / table["tensorflow"][case]), table)
     for family in sorted({case.split("/")[0] for case in ratios}):
         own = [ratio for case, ratio in ratios.items() if case.startswith(f"{family}/")]
         print(f"{family:24} mean x{statistics.geometric_mean(own):.2f}, worst x{min(own):.2f}, of {len(own)}")
-    return 0 if ratios and meets_goals(ratios, *options.goals) else 1
+    if unfinished:
+        print(f"{OURS} did not finish {', '.join(unfinished)}")
+    return 0 if ratios and meets_goals(ratios, *options.goals) and not unfinished else 1
 
 
 if __name__ == "__main__":
