@@ -1,22 +1,14 @@
 """Finds the counters of a loop, and the tensors of which it fills one row in each iteration."""
 
 from tfthaw.graph import ops
+from tfthaw.graph.counters import Counters
 from tfthaw.graph.ir import Graph, Node, Value
-from tfthaw.graph.matching import made_by
-
-
-def _is_number(value: Value, number: int) -> bool:
-    return value.const is not None and value.shape == () and value.dtype.kind == "i" and value.item() == number
+from tfthaw.graph.matching import made_by, scalar
 
 
 def counters(loop: Node) -> list[int]:
     """The positions of the state that is the number of the iteration."""
-    body, found = loop.regions[1], []
-    for position, (initial, before, after) in enumerate(zip(loop.inputs, body.inputs, body.outputs, strict=True)):
-        step = made_by(after, "add")
-        if step and _is_number(initial, 0) and before in step.inputs and any(_is_number(x, 1) for x in step.inputs):
-            found.append(position)
-    return found
+    return [k for k, each in Counters(loop).by_position.items() if each.stride == 1 and scalar(loop.inputs[k]) == 0]
 
 
 def uncast(index: Value) -> Value:

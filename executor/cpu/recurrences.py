@@ -8,10 +8,10 @@ import numpy as np
 from tfthaw.errors import Error
 from tfthaw.executor.cpu.products import match_product, packed_matrix
 from tfthaw.executor.cpu.programs import kernel_function, may_fail, program_of
-from tfthaw.executor.patterns.counters import Counters, Limit, Progression
 from tfthaw.executor.patterns.views import stretched, view_of
 from tfthaw.executor.planning.selection import KernelCall, MatchContext, is_plain
 from tfthaw.graph import loops, ops, sizes
+from tfthaw.graph.counters import Counters, Limit, Progression
 from tfthaw.graph.ir import Effect, Node, Origin, Value
 from tfthaw.graph.matching import uniform
 from tfthaw.graph.passes.affine import has_constant_weights
