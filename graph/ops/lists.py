@@ -195,7 +195,7 @@ def list_element_shape(source: Value) -> Type | Value:
     return TensorType(dtypes.INT64, None if declared is None else (len(declared),))
 
 
-@core_op(kernels.get, takes_objects=True, works_on="list")
+@core_op(kernels.get, takes_objects=True, works_on="list", symbolic=True)
 def list_get(source: Value, indices: Value, hint: Value, *, dtype: DType) -> Type:
     """One element or, for a vector of indices, a stack of them."""
     _check_indices(indices)
@@ -217,7 +217,7 @@ def list_concat(source: Value, hint: Value, leading: Value, *, dtype: DType) -> 
     return TensorType(dtype, shape and (None, *shape[2:])), TensorType(dtypes.INT64, (list_type(source).length,))
 
 
-@core_op(kernels.set_, takes_objects=True, works_on="list")
+@core_op(kernels.set_, takes_objects=True, works_on="list", symbolic=True)  # the kernel checks the value
 def list_set(target: Value, indices: Value, value: Value) -> Type:
     """With one element replaced or, for a vector of indices, one for each row of `value`. The last write wins."""
     _check_indices(indices)

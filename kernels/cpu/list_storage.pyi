@@ -1,6 +1,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from tfthaw.kernels.dtypes import Array
 from tfthaw.kernels.indexing import Shape
 
 class TensorList:
@@ -9,8 +10,14 @@ class TensorList:
     length: int
     element_shape: Shape | None
     capacity: int
+    writes: int  # no fewer than the items that are set
+    rows: Array | None  # the first items, except for those that are `written`
+    is_unwritten: bool
 
-    def __init__(self, length: int, element_shape: Shape | None, capacity: int = -1) -> None: ...
+    def __init__(
+        self, length: int, element_shape: Shape | None, capacity: int = -1, rows: Array | None = None
+    ) -> None: ...
+    def written(self) -> dict[int, Any]: ...
     def item(self, index: int) -> Any: ...
     def present(self) -> dict[int, Any]:
         """Those that are set, by index. A list may be far longer than that."""
@@ -23,3 +30,11 @@ class TensorList:
 
     def with_items(self, pairs: Iterable[tuple[int, Any]]) -> TensorList: ...
     def resized(self, length: int) -> TensorList: ...
+    def declaring(self, element_shape: Shape | None) -> TensorList:
+        """With no limit to its length."""
+
+def shapes_of(items: Iterable[Any]) -> set[Shape]:
+    """Of those that are not None."""
+
+def copy_rows(result: Array, items: dict[int, Any]) -> dict[int, Any]:
+    """Each item to the row of its index, if its bytes can just be copied. Gives the others, but for None."""

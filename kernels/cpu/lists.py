@@ -1,7 +1,7 @@
 """The ops on lists of arrays."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from tfthaw import limits
 from tfthaw.errors import InputError, ShapeError
 from tfthaw.kernels import dtypes
-from tfthaw.kernels.cpu.list_storage import TensorList
+from tfthaw.kernels.cpu.list_storage import TensorList, copy_rows, shapes_of
 from tfthaw.kernels.dtypes import Array, DType
 from tfthaw.kernels.indexing import Shape, check_indices, format_shape
 
@@ -53,8 +53,15 @@ def checked(item: Any, dtype: DType) -> Any:
     return item
 
 
-def _shapes(items: Iterable[Any]) -> set[Shape]:
-    return {item.shape for item in items if item is not None}
+def _showing(rows: Array | None, written: dict[int, Any]) -> Array | None:
+    """The rows that a list was made from, unless all have been replaced."""
+    is_hidden = rows is None or (len(written) >= len(rows) and all(k in written for k in range(len(rows))))
+    return None if is_hidden else rows
+
+
+def _shapes(rows: Array | None, written: dict[int, Any]) -> set[Shape]:
+    shapes = shapes_of(written.values())
+    return shapes if rows is None else shapes | {rows.shape[1:]}
 
 
 def _zeros(shape: Any, dtype: DType) -> Array:
@@ -72,38 +79,25 @@ def _length(count: Array) -> int:
     return length
 
 
-def _position(source: TensorList, index: Array) -> int:
-    position = int(index)
-    if not 0 <= position < source.length:
-        check_indices(index, source.length)
-    return position
-
-
-def _check_item(target: TensorList, item: Any) -> None:
-    if not target.fits(item):
-        _merged(target.element_shape, item.shape)
-
-
 def new(element_shape: Array, count: Array, capacity: Array, **_: Any) -> TensorList:
     return TensorList(_length(count), read_shape(element_shape), int(capacity))
 
 
-def _of(items: Sequence[Array], element_shape: Array) -> TensorList:
-    result = TensorList(len(items), read_shape(element_shape))
-    for shape in _shapes(items):
-        _merged(result.element_shape, shape)
-    return result.with_items(enumerate(items))
-
-
 def unstack(tensor: Array, element_shape: Array) -> TensorList:
-    return _of(rows(tensor), element_shape)
+    result = TensorList(len(tensor), read_shape(element_shape), rows=tensor)
+    if len(tensor):
+        _merged(result.element_shape, tensor.shape[1:])
+    return result
 
 
 def split(tensor: Array, lengths: Array, element_shape: Array, **_: Any) -> TensorList:
     if (lengths < 0).any() or lengths.sum() != len(tensor):
         raise InputError(f"the lengths {lengths.tolist()} must add up to the {len(tensor)} rows of the tensor")
     bounds = itertools.pairwise(itertools.accumulate(lengths.tolist(), initial=0))
-    return _of([tensor[start:stop] for start, stop in bounds], element_shape)
+    result = TensorList(len(lengths), read_shape(element_shape))
+    for height in set(lengths.tolist()):
+        _merged(result.element_shape, (height, *tensor.shape[1:]))
+    return result.with_items(enumerate([tensor[start:stop] for start, stop in bounds]))
 
 
 def length(source: TensorList) -> int:
@@ -114,24 +108,34 @@ def element_shape(source: TensorList) -> Any:
     return -1 if source.element_shape is None else [-1 if size is None else size for size in source.element_shape]
 
 
-def _stacked(source: TensorList, items: dict[int, Any], count: int, hint: Array, dtype: DType) -> Array:
-    shape = _complete(_merged(source.element_shape, read_shape(hint)), _shapes(items.values()))
+def _stacked(
+    source: TensorList, rows: Array | None, written: dict[int, Any], count: int, hint: Array, dtype: DType
+) -> Array:
+    rows = _showing(rows, written)
+    shape = _complete(_merged(source.element_shape, read_shape(hint)), _shapes(rows, written))
+    if rows is not None and len(checked(rows, dtype)) == count and not written:
+        return rows
     result = _zeros((count, *shape), dtype)
-    for position, item in items.items():
-        if item is not None:
-            result[position, ...] = checked(item, dtype)
+    if rows is not None:
+        result[: len(rows)] = rows
+    for position, item in copy_rows(result, written).items():
+        result[position, ...] = checked(item, dtype)
     return result
 
 
 def stack(source: TensorList, hint: Array, *, dtype: DType) -> Array:
-    return _stacked(source, source.present(), source.length, hint, dtype)
+    return _stacked(source, source.rows, source.written(), source.length, hint, dtype)
 
 
 def get(source: TensorList, indices: Array, hint: Array, *, dtype: DType) -> Any:
     if indices.ndim:
         check_indices(indices, source.length)
-        return _stacked(source, dict(enumerate(map(source.item, indices.tolist()))), len(indices), hint, dtype)
-    return item_at(source, _position(source, indices), hint, dtype)
+        if (rows := source.rows) is not None and len(rows) == source.length and source.is_unwritten:
+            return _stacked(source, rows[indices], {}, len(indices), hint, dtype)
+        return _stacked(source, None, dict(enumerate(map(source.item, indices.tolist()))), len(indices), hint, dtype)
+    if not 0 <= (position := int(indices)) < source.length:
+        check_indices(indices, source.length)
+    return item_at(source, position, hint, dtype)
 
 
 def item_at(source: TensorList, position: int, hint: Array, dtype: DType) -> Any:
@@ -141,37 +145,51 @@ def item_at(source: TensorList, position: int, hint: Array, dtype: DType) -> Any
     if dtype == dtypes.VARIANT:
         raise InputError(f"element {position} of a list of lists was never set")
     shape = _merged(source.element_shape, read_shape(hint))
-    return _zeros(_complete(shape, _shapes(source.present().values()) if shape is None or None in shape else ()), dtype)
+    if shape is None or None in shape:
+        written = source.written()
+        shape = _complete(shape, _shapes(_showing(source.rows, written), written))
+    return _zeros(shape, dtype)
 
 
 def concat(source: TensorList, hint: Array, leading: Array, *, dtype: DType) -> tuple[Array, list[int]]:
     limits.check_memory(source.length * ARRAY_OVERHEAD, f"joining a list of {source.length:,} elements")
     items = list(map(source.item, range(source.length)))
-    declared, shapes = _merged(source.element_shape, read_shape(hint)), _shapes(items)
+    declared, shapes = _merged(source.element_shape, read_shape(hint)), shapes_of(items)
     if declared == () or () in shapes:
         raise ShapeError("scalars cannot be concatenated")
     row = _complete(declared and declared[1:], {shape[1:] for shape in shapes})
     heights = {declared[0]} if declared and declared[0] is not None else {shape[0] for shape in shapes}
-    for position, item in enumerate(items):
-        if item is None:
-            known = leading[position : position + 1].tolist() or (heights if len(heights) == 1 else ())
-            items[position] = _zeros(_complete((None, *row), [(height, *row) for height in known]), dtype)
-    return np.concatenate([dtypes.zeros((0, *row), dtype), *items]), [len(item) for item in items]
+    for position in [k for k, item in enumerate(items) if item is None]:
+        known = leading[position : position + 1].tolist() or (heights if len(heights) == 1 else ())
+        items[position] = _zeros(_complete((None, *row), [(height, *row) for height in known]), dtype)
+    return np.concatenate([dtypes.zeros((0, *row), dtype), *items]), list(map(len, items))
+
+
+def set_at(target: TensorList, position: int, item: Any) -> TensorList:
+    if not target.fits(item):
+        _merged(target.element_shape, item.shape)
+    if not 0 <= position < target.length:
+        check_indices(np.asarray(position), target.length)
+    return target.with_item(position, item)
 
 
 def set_(target: TensorList, indices: Array, value: Any) -> TensorList:
     if not indices.ndim:
-        _check_item(target, value)
-        return target.with_item(_position(target, indices), value)
+        return set_at(target, int(indices), value)
     check_indices(indices, target.length)
+    if value.shape[:1] != indices.shape:
+        raise ShapeError(f"there must be one index for each row: {len(indices)} for {format_shape(value.shape)}")
     _merged(target.element_shape, value.shape[1:])
+    if not target.writes and np.array_equal(indices, np.arange(len(indices))):
+        return TensorList(target.length, target.element_shape, target.capacity, value)
     return target.with_items(zip(indices.tolist(), rows(value), strict=True))
 
 
 def push(target: TensorList, item: Any) -> TensorList:
     if target.length == target.capacity:
         raise InputError(f"the list is full: it holds {target.capacity} elements at most")
-    _check_item(target, item)
+    if not target.fits(item):
+        _merged(target.element_shape, item.shape)
     return target.with_item(target.length, item)
 
 
@@ -183,8 +201,9 @@ def zeros_like(source: TensorList) -> TensorList:
     def blank(item: Any) -> Any:
         return zeros_like(item) if isinstance(item, TensorList) else dtypes.zeros(item.shape, item.dtype)
 
-    pairs = ((index, blank(item)) for index, item in source.present().items())
-    return source.with_items(pairs)
+    rows = None if source.rows is None else np.broadcast_to(blank(source.rows[:1]), source.rows.shape)
+    result = TensorList(source.length, source.element_shape, source.capacity, rows)
+    return result.with_items((index, blank(item)) for index, item in source.written().items())
 
 
 def sum_of_items(a: Any, b: Any) -> Any:
@@ -199,6 +218,7 @@ def sum_of_items(a: Any, b: Any) -> Any:
 def add(first: TensorList, second: TensorList) -> TensorList:
     if first.length != second.length:
         raise ShapeError(f"lists of {first.length} and {second.length} elements cannot be added")
-    result = TensorList(first.length, _merged(first.element_shape, second.element_shape))
-    indices = first.present().keys() | second.present().keys()
-    return result.with_items((k, sum_of_items(first.item(k), second.item(k))) for k in indices)
+    # The gradient of a loop adds a list with one element to the total in each step.
+    few, many = (first, second) if first.writes < second.writes else (second, first)
+    result = many.declaring(_merged(first.element_shape, second.element_shape))
+    return result.with_items((k, sum_of_items(many.item(k), item)) for k, item in few.present().items())

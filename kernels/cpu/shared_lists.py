@@ -26,24 +26,27 @@ class SharedList:
         if whole:
             self._parts = indices.size
         if not indices.ndim:
-            items = [value]
-        else:
-            items = [value.item(k) for k in range(value.length)] if isinstance(value, TensorList) else lists.rows(value)
+            self._add_at(int(indices), value)
+            return ()
+        items = [value.item(k) for k in range(value.length)] if isinstance(value, TensorList) else lists.rows(value)
         if indices.size != len(items):
             raise ShapeError(f"there are {indices.size} indices for {len(items)} elements")
-        for index, item in zip(indices.ravel(), items, strict=True):
-            if self.grows and index >= self.contents.length:
-                self.contents = lists.resize(self.contents, index + 1)
-            stored = self.contents.item(int(index))
-            self.contents = lists.set_(self.contents, np.asarray(index), lists.sum_of_items(stored, item))
+        for index, item in zip(indices.ravel().tolist(), items, strict=True):
+            self._add_at(index, item)
         return ()
+
+    def _add_at(self, index: int, item: Any) -> None:
+        contents = self.contents
+        if self.grows and index >= contents.length:
+            contents = contents.resized(index + 1)
+        self.contents = lists.set_at(contents, index, lists.sum_of_items(contents.item(index), item))
 
     def pop(self, **_: Any) -> Any:
         last = self.contents.length - 1
         if last < 0:
             raise InputError("nothing can be popped from an empty stack")
         item = self.contents.item(last)
-        self.contents = lists.resize(self.contents, np.asarray(last))
+        self.contents = self.contents.resized(last)
         return item
 
     def gradient(self, leading: Array, *, source: str) -> "SharedList":

@@ -2,9 +2,11 @@ import pickle
 import tracemalloc
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tfthaw.errors import ShapeError
 from tfthaw.kernels.cpu import lists
 
 ANY = np.array(-1)
@@ -42,3 +44,39 @@ def test_a_pickled_list_is_whole():
     stored = lists.resize(lists.unstack(np.arange(2000), ANY), np.array(1500))
     copy = lists.resize(pickle.loads(pickle.dumps(stored)), np.array(1502))
     assert lists.stack(copy, ANY, dtype=np.dtype(int)).tolist() == [*range(1500), 0, 0]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_list_of_rows_behaves_like_one_of_separate_items(seed):
+    rng, dtype = np.random.default_rng(seed), np.dtype(int)
+    expected = rng.integers(1, 99, (40, 2))
+    actual = lists.unstack(expected.copy(), np.array([2]))
+    for action in rng.integers(0, 6, 12):
+        count, places = len(expected), rng.permutation(len(expected))[:5]
+        values = rng.integers(1, 99, (2, len(places))).T  # whose rows are not contiguous
+        if action == 0:
+            length = rng.integers(1, 60)
+            actual, expected = lists.resize(actual, np.array(length)), np.pad(expected, [(0, 60), (0, 0)])[:length]
+        elif action == 1:
+            actual, expected[places] = lists.set_(actual, places, values), values
+        elif action == 2:
+            few = lists.set_(lists.new(ANY, np.array(count), ANY), np.arange(len(values)), values)
+            actual = lists.add(*[few, actual][:: rng.choice([1, -1])])
+            expected[: len(values)] += values
+        elif action == 3:
+            actual = lists.add(lists.zeros_like(actual), actual)
+        elif action == 4:
+            actual = pickle.loads(pickle.dumps(actual))
+        else:
+            assert lists.get(actual, places, ANY, dtype=dtype).tolist() == expected[places].tolist()
+        assert lists.stack(actual, ANY, dtype=dtype).tolist() == expected.tolist()
+
+
+def test_rows_that_are_all_replaced_do_not_decide_the_shape():
+    replaced = lists.set_(lists.unstack(np.zeros((2, 3)), ANY), np.array([1, 0]), np.ones((2, 5)))
+    assert lists.stack(replaced, ANY, dtype=np.dtype(float)).shape == (2, 5)
+
+
+def test_a_write_needs_one_index_for_each_row():
+    with pytest.raises(ShapeError, match="one index for each row"):
+        lists.set_(lists.new(ANY, np.array(3), ANY), np.arange(2), np.ones((3, 5)))

@@ -32,7 +32,7 @@ def shared_contents(handle: Value, *, dtype: DType | None = None, whole: bool = 
     return ListType(dtype, item=None if dtype is None else TensorType(dtype))
 
 
-@multiple_core_op(SharedList.add, effect=Effect.WRITE)
+@multiple_core_op(SharedList.add, effect=Effect.WRITE, symbolic=True)
 def shared_add(handle: Value, indices: Value, value: Value, *, whole: bool = False) -> list[Type]:
     """Set an element, or add to it if it is set. For a vector of indices, `value` has a row or an element each."""
     _check_handle(handle)
