@@ -154,22 +154,28 @@ class _Group:
         return not any(target in node.inputs + node.captures for node in body.nodes[body.nodes.index(write) + 1 :])
 
     def _trace_sizes(self) -> bool:
-        """For a new list with one write, which comes first or is in the loop that comes first."""
+        """For a new list whose writes all have the same sizes. One comes first, or is in the loop that comes first."""
         sources, writes = self.nodes(*SOURCES), self.nodes(lists.list_set)
-        if len(sources) != 1 or len(writes) != 1 or sources[0].op is not lists.list_new or self.nodes(control.if_):
+        if len(sources) != 1 or not writes or sources[0].op is not lists.list_new or self.nodes(control.if_):
             return False
-        (_, indices, value), created = writes[0].inputs, sources[0].outputs[0]
+        created = sources[0].outputs[0]
         users = [node for node in self.around if created in node.inputs and node.op is not lists.list_length]
-        if len(users) != 1 or value.shape is None or self._is_yielded(created):
+        if len(users) != 1 or self._is_yielded(created):
             return False
         self.first_user = users[0]
-        found = None
-        if self.first_user is writes[0]:
-            found = value.sizes
-        elif self.around[writes[0]][-1:] == (self.first_user,):
-            found = _steady_sizes(self.first_user, value)
-        self.item_sizes = found[indices.rank :] if found else ()
-        return found is not None
+        found = set(map(self._written_sizes, writes))
+        if len(found) != 1 or not any(self.first_user in (write, *self.around[write][-1:]) for write in writes):
+            return False
+        (item_sizes,) = found
+        self.item_sizes = item_sizes or ()
+        return item_sizes is not None
+
+    def _written_sizes(self, write: Node) -> tuple[sizes.Size, ...] | None:
+        (_, indices, value), around = write.inputs, self.around[write]
+        if value.shape is None:
+            return None
+        found = _steady_sizes(around[-1], value) if around and around[-1] in self.around else value.sizes
+        return found and found[indices.rank :]
 
     def _is_yielded(self, value: Value) -> bool:
         return any(value in region.outputs for node in self.around for region in node.regions)

@@ -11,6 +11,7 @@ from tfthaw.graph.ops.neural import convolution
 from tfthaw.graph.ops.neural.convolution import conv
 from tfthaw.graph.passes.dense_lists import densify_lists
 from tfthaw.graph.passes.layer_norms import as_layer_norm
+from tfthaw.graph.passes.unused_lists import drop_unused_lists
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.graph.size_folding import follows_from_shapes
 from tfthaw.graph.types import TensorType
@@ -168,4 +169,4 @@ class _Simplifier(Rewriter):
 
 def simplify(graph: Graph, *, bounds_memory: bool = False) -> Graph:
     """For running or exporting, not for differentiating: stop_gradient is dropped. See also densify_lists."""
-    return _Simplifier().apply(densify_lists(graph, bounds_memory=bounds_memory))
+    return _Simplifier().apply(densify_lists(drop_unused_lists(graph), bounds_memory=bounds_memory))

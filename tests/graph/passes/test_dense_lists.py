@@ -65,6 +65,21 @@ def test_elements_whose_shape_may_change_stay_a_list():
     assert has_lists(densify_lists(recurrence(late_broadcast, (None, None, 2))))
 
 
+@pytest.mark.parametrize(("first", "stays"), [(lambda x: x[0], False), (lambda x: x[0, :1], True)])
+def test_a_write_before_the_loop_must_have_the_sizes_of_those_in_it(first, stays):
+    def scan(x):
+        def body(k, total, totals):
+            return [k + 1, *running_sum(total, ops.gather(x, k), totals, k)]
+
+        totals = lists.list_set(lists.list_new(-1, ops.dim(x, 0), -1, dtype=FLOAT32), 0, first(x))
+        totals = ops.loop(lambda k, *_: k < ops.dim(x, 0), body, [ops.constant(1), x[0], totals])[2]
+        return [lists.list_get(totals, k, -1, dtype=FLOAT32) for k in (0, 3)]
+
+    dense = densify_lists(trace(scan, [TensorType(FLOAT32, (None, None, 2))]))
+    assert has_lists(dense) == stays
+    assert [each.tolist() for each in run(dense, STEPS)] == [first(STEPS).tolist(), STEPS.sum(0).tolist()]
+
+
 def test_a_write_that_would_copy_in_each_iteration_stays_a_list():
     def in_branch(state, x, outputs, k):
         return state, *ops.branch(k > 1, [lambda: [outputs], lambda: [lists.list_set(outputs, k, x)]])

@@ -1,0 +1,82 @@
+"""Drops the lists that a loop or a branch fills and nothing reads.
+
+TensorFlow has them keep every intermediate result, in case a gradient is asked for later.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tfthaw.graph.ir import Effect, Graph, Node, Value
+from tfthaw.graph.ops.control import while_
+from tfthaw.graph.ops.lists import ListType
+from tfthaw.graph.rewriter import Rewriter
+
+
+def _columns(node: Node) -> Iterator[list[Value]]:
+    """For each result of a loop or a branch, the values that are kept or dropped with it."""
+    if node.op is while_:
+        test, body = node.regions
+        return map(list, zip(node.outputs, node.inputs, test.inputs, body.inputs, body.outputs, strict=True))
+    return map(list, zip(node.outputs, *(region.outputs for region in node.regions), strict=True))
+
+
+def _needs(graph: Graph) -> dict[Node | Value, list[Node | Value]]:
+    needs: dict[Node | Value, list[Node | Value]] = defaultdict(list)
+    for node in graph.walk():
+        for value in node.outputs:
+            needs[value].append(node)
+        if not node.regions:
+            needs[node] += node.inputs
+            continue
+        needs[node] += node.regions[0].outputs if node.op is while_ else node.inputs
+        for region in node.regions:
+            for inner in region.nodes:
+                needs[inner].append(node)
+        for result, *sources in _columns(node):
+            needs[result] += sources
+            if not isinstance(result.type, ListType):
+                needs[node].append(result)
+            for state in sources[1:3] if node.op is while_ else ():
+                needs[state].append(result)
+    return needs
+
+
+def _used(graph: Graph) -> set[Node | Value]:
+    pending: list[Node | Value] = [node for node in graph.walk() if node.effect is Effect.WRITE or node.checks]
+    pending += graph.outputs
+    needs, used = _needs(graph), set[Node | Value]()
+    while pending:
+        if (each := pending.pop()) not in used:
+            used.add(each)
+            pending += needs.get(each, ())
+    return used
+
+
+class _Pruner(Rewriter):
+    def __init__(self, used: set[Node | Value]) -> None:
+        super().__init__()
+        self.used = used
+
+    def rewrite(self, node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if node not in self.used:
+            return node.outputs
+        if not node.regions:
+            return self.copy(node, inputs)
+
+        def kept(values: Sequence[Value]) -> tuple[Value, ...]:
+            return tuple(value for value, result in zip(values, node.outputs, strict=True) if result in self.used)
+
+        regions: tuple[Graph, ...]
+        if node.op is while_:
+            test, body = (replace(region, inputs=kept(region.inputs)) for region in node.regions)
+            regions, inputs = (test, replace(body, outputs=kept(body.outputs))), list(kept(inputs))
+        else:
+            regions = tuple(replace(region, outputs=kept(region.outputs)) for region in node.regions)
+        results = iter(self.copy(replace(node, regions=regions, outputs=kept(node.outputs)), inputs))
+        return [next(results) if value in self.used else value for value in node.outputs]
+
+
+def drop_unused_lists(graph: Graph) -> Graph:
+    carried = {v for node in graph.walk() if node.regions for v in node.outputs if isinstance(v.type, ListType)}
+    return graph if not carried or carried <= (used := _used(graph)) else _Pruner(used).apply(graph)

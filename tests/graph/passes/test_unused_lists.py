@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from tests.programs import program_of
+from tfthaw import Error
+from tfthaw.graph import ops
+from tfthaw.graph.builder import trace
+from tfthaw.graph.ops import lists
+from tfthaw.graph.passes.unused_lists import drop_unused_lists
+from tfthaw.graph.types import TensorType
+from tfthaw.kernels.dtypes import FLOAT32
+
+
+def doubling(results, step=lambda held: held):
+    """A loop that keeps its values in one list, the versions of that in another, and some values in a third."""
+
+    def body(k, x, values, versions, some):
+        (some,) = ops.branch(k > 0, [lambda: [some], lambda: [lists.list_push(some, x)]])
+        return [k + 1, x * 2, step(lists.list_push(values, x)), lists.list_push(versions, values), some]
+
+    def build(x):
+        empty = [lists.list_new(-1, 0, -1, dtype=None) for _ in range(3)]
+        return results(*ops.loop(lambda k, *_: k < 3, body, [ops.constant(0), x, *empty])[1:])
+
+    return drop_unused_lists(trace(build, [TensorType(FLOAT32, ())]))
+
+
+def stacked(held):
+    return lists.list_stack(held, -1, dtype=FLOAT32)
+
+
+@pytest.mark.parametrize(
+    ("result", "pushes", "expected"),
+    [
+        (lambda x, values, versions, some: x, 0, 8),
+        (lambda x, values, versions, some: stacked(values), 1, [1, 2, 4]),
+        (lambda x, values, versions, some: lists.list_length(versions), 2, 3),
+        (lambda x, values, versions, some: stacked(some), 1, [2, 4]),
+    ],
+)
+def test_only_the_lists_that_are_read_are_filled(result, pushes, expected):
+    graph = doubling(lambda *state: [result(*state)])
+    assert sum(node.op is lists.list_push for node in graph.walk()) == pushes
+    assert program_of(graph).run([np.array(1, FLOAT32)])[0].tolist() == expected
+
+
+def test_a_list_that_only_an_assertion_reads_stays():
+    def checked(held):
+        ops.require(lists.list_length(held) < 3, "too long")
+        return held
+
+    with pytest.raises(Error, match="too long"):
+        program_of(doubling(lambda x, *_: [x], checked)).run([np.array(1, FLOAT32)])
