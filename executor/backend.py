@@ -33,7 +33,7 @@ class Storage(Protocol):
 
     def launch(self, node: Node, call: KernelCall, region: Graph) -> Sequence[Buffer]: ...
 
-    def join_buffer(self, type: Type, is_from_python: Callable[[], bool]) -> Buffer:
+    def join_buffer(self, type: Type, prefers_object: Callable[[], bool]) -> Buffer:
         """For a branch's result or a loop's state, to which an output of each region is moved."""
 
     def move(self, values: Sequence[Value], targets: Sequence[Buffer]) -> None:

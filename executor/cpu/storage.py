@@ -87,11 +87,11 @@ class HostStorage:
             return inputs[0]
         return None
 
-    def join_buffer(self, type: Type, is_from_python: Callable[[], bool]) -> Buffer:
+    def join_buffer(self, type: Type, prefers_object: Callable[[], bool]) -> Buffer:
         if is_plain(type):
             assert isinstance(type, TensorType)
             is_small = type.size is not None and type.size * type.dtype.itemsize <= CHEAP_TO_COPY
-            if is_small or not is_from_python():
+            if is_small or not prefers_object():
                 is_late = self.code.is_late(type)
                 nbytes = 0 if is_late else self.code.nbytes(type)
                 return Buffer(type, nbytes=nbytes, is_late=is_late, addressed=True, pinned=True)

@@ -116,7 +116,7 @@ class DeviceStorage:
         entry.copied.append(position)
         return True
 
-    def join_buffer(self, type: Type, is_from_python: Callable[[], bool]) -> Buffer:
+    def join_buffer(self, type: Type, prefers_object: Callable[[], bool]) -> Buffer:
         return Buffer(type, in_slot=True, is_numpy=is_bookkeeping(type) or not fits_device(type))
 
     def move(self, values: Sequence[Value], targets: Sequence[Buffer]) -> None:

@@ -146,6 +146,12 @@ class Planner:
                 spare: Any = limits.memory_limit() - count * value.dtype.itemsize
                 self.code.check(Condition(spare, ">="), python_calls.explainer(node))
 
+    def prefers_object(self, regions: Sequence[Graph], position: int) -> bool:
+        """Also state that moves to another position, which would be copied there in each step."""
+        inputs, outputs = regions[0].inputs, regions[0].outputs
+        moves = inputs and (outputs[position] in inputs or inputs[position] in outputs)
+        return bool(moves) or self.is_from_python(regions, position)
+
     def is_from_python(self, regions: Sequence[Graph], position: int) -> bool:
         for region in regions:
             value = region.outputs[position]
@@ -166,7 +172,7 @@ class Planner:
             symbols = {k: size.symbol for k, size in enumerate(value.type.sizes or ()) if isinstance(size, Expression)}
             new = {axis: symbol for axis, symbol in symbols.items() if symbol and symbol not in program.symbols}
             varying.append({axis: program.bind(symbol) for axis, symbol in new.items()})
-            buffers.append(self.storage.join_buffer(value.type, partial(self.is_from_python, regions, position)))
+            buffers.append(self.storage.join_buffer(value.type, partial(self.prefers_object, regions, position)))
         return buffers, varying
 
     def move(self, values: Sequence[Value], targets: Sequence[Buffer], varying: Sequence[dict[int, int]]) -> None:
