@@ -89,7 +89,7 @@ class Resource:
 class HandleType(Type):
     """A handle to a resource; `resource` is None when only a run can tell which."""
 
-    kind: str  # "variable", "table", "generator" or "shared list"
+    kind: str  # "variable", "table", "generator", "shared list" or "memo"
     contents: tuple[TensorType, ...]  # a variable's value; a table's key and value
     resource: Resource | None = None
     is_ref: bool = False  # a TF1 reference, which is read wherever a tensor is needed

@@ -15,6 +15,7 @@ from tfthaw.graph.gradients.markers import watch
 from tfthaw.graph.ir import Effect, Graph, Node, Value
 from tfthaw.graph.ops import control
 from tfthaw.graph.ops.stateful import random, state
+from tfthaw.graph.passes.forgetting import without_memos
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.graph.types import HandleType, Resource
 
@@ -158,5 +159,5 @@ def _reads(graph: Graph) -> dict[Resource, Value]:
 
 def without_writes(graph: Graph) -> Graph:
     """A graph with the same results, which leaves variables as they are."""
-    types = [value.type for value in graph.inputs]
+    graph, types = without_memos(graph), [value.type for value in graph.inputs]
     return builder.trace(lambda *inputs: _Purifier(_reads(graph)).inline(graph, *inputs), types)

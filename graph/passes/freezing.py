@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tfthaw.graph.builder import constant
 from tfthaw.graph.ir import Effect, Graph, Node, Value
-from tfthaw.graph.ops.stateful import shared_lists, state
+from tfthaw.graph.ops.stateful import memos, shared_lists, state
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.graph.types import HandleType, Resource
 from tfthaw.kernels.dtypes import Array
@@ -17,7 +17,7 @@ def written_resources(graph: Graph) -> set[Resource | None]:
         for node in graph.walk()
         if node.effect is Effect.WRITE and not node.regions
         for value in node.inputs
-        if isinstance(value.type, HandleType) and value.type != shared_lists.HANDLE
+        if isinstance(value.type, HandleType) and value.type not in (shared_lists.HANDLE, memos.HANDLE)
     }
 
 

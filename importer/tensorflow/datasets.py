@@ -4,15 +4,18 @@ Nothing of a dataset exists in a run. Whatever takes its elements builds that co
 converts and differentiates like any graph.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from tfthaw import limits
 from tfthaw.errors import LimitError, ShapeError, UnsupportedError
-from tfthaw.graph import ops
-from tfthaw.graph.ir import Value
-from tfthaw.graph.ops import lists
+from tfthaw.graph import builder, ops
+from tfthaw.graph.ir import Effect, Node, Value
+from tfthaw.graph.ops import control, lists
+from tfthaw.graph.ops.stateful import memos
 from tfthaw.graph.types import Shape, Type
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.dtypes import DType
@@ -27,7 +30,9 @@ class Dataset(Type):
 
     length: Value  # an int64 scalar
     element: Callable[[Value], Element]
-    rows: Callable[[Value, Value], Element] | None = None  # the elements from a start to a stop, stacked, if it can
+    takes_vectors: bool = False  # `element` stacks the elements at a vector of positions
+    # If an element is computed from all before it: a dataset that has found so many of the first in one pass.
+    ahead: Callable[[Value], "Dataset"] | None = None
     sources: int = 1  # that an element is computed from, each counted as often as its code is built
     dtype: ClassVar[DType] = dtypes.VARIANT  # type: ignore[misc]
     shape: ClassVar[Shape] = ()  # type: ignore[misc]
@@ -36,11 +41,32 @@ class Dataset(Type):
         if self.sources > limits.MAX_DATASET_SOURCES:
             raise LimitError(f"an element is made from more than {limits.MAX_DATASET_SOURCES:,} datasets")
 
-    def derived(self, length: Value, element: Callable[[Value], Element]) -> Value:
-        return Value(Dataset(length, element, sources=self.sources))
+    def derived(
+        self,
+        length: Value,
+        element: Callable[["Dataset", Value], Element],
+        needs: Callable[[Value], Value] = lambda count: count,
+    ) -> "Dataset":
+        """`element` is given this dataset, of whose elements the first so many of the new one `needs` so many."""
+        ahead = self.ahead and (lambda count: self.prepared(needs(count)).derived(length, element))
+        return Dataset(length, lambda k: element(self, k), ahead=ahead, sources=self.sources)
+
+    def reindexed(self, length: Value, position: Callable[[Value], Value]) -> "Dataset":
+        """The positions must rise if this dataset has `ahead`."""
+        result = self.derived(length, lambda source, k: source.element(position(k)), position)
+        return replace(result, takes_vectors=self.takes_vectors)
 
     def picked(self, positions: Value) -> Value:
-        return self.derived(ops.as_index(ops.dim(positions, 0)), lambda k: self.element(ops.gather(positions, k)))
+        count = ops.as_index(ops.dim(positions, 0))
+        return Value(self.prepared(self.length).reindexed(count, lambda k: ops.gather(positions, k)))
+
+    def prepared(self, count: Value) -> "Dataset":
+        """For taking all of the first so many elements."""
+        if self.ahead is None:
+            return self
+        return replace(
+            self.ahead(ops.apply("minimum", ops.apply("maximum", count, 0), self.length)), length=self.length
+        )
 
     def __str__(self) -> str:
         return "a dataset"
@@ -49,10 +75,14 @@ class Dataset(Type):
     def is_endless(self) -> bool:
         return self.length.const is not None and self.length.item() >= ENDLESS
 
+    def shortened(self, count: Value) -> Value:
+        """The length without so many elements. One that is endless stays so, though only a run may know that it is."""
+        return ops.where(self.length >= ENDLESS, self.length, ops.apply("maximum", self.length - count, 0))
+
     def stacked(self, start: Value, stop: Value, types: Sequence[DType]) -> Element:
-        if self.rows:
-            return self.rows(start, stop)
         count = stop - start
+        if self.takes_vectors:
+            return self.element(start + ops.iota(count))
         empty = [lists.list_new(lists.encode_shape(None), count, index(-1), dtype=dtype) for dtype in types]
 
         def store(k: Value, *held: Value) -> Element:
@@ -63,9 +93,16 @@ class Dataset(Type):
 
     def fold(self, step: Callable[[Element, Element], Element], initial: Element) -> Element:
         """The state after `step(state, element)` for each element."""
+        advice = "it would go through all of a dataset that has no end; take() a part of it first"
         if self.is_endless:
-            raise UnsupportedError("it would go through all of a dataset that has no end; take() a part of it first")
-        return repeat(self.length, lambda k, *state: step(state, self.element(k)), initial)
+            raise UnsupportedError(advice)
+        ops.require(self.length < ENDLESS, advice)
+
+        def build() -> Element:
+            element = self.prepared(self.length).element
+            return repeat(self.length, lambda k, *state: step(state, element(k)), initial)
+
+        return once(build)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,6 +115,43 @@ class Reshuffled(Type):
 
     def __str__(self) -> str:
         return "a dataset"
+
+
+@dataclass
+class _Memory:
+    handle: Value
+    key: Value
+    scope: builder.Builder | None  # None once something may differ from one time to the next
+    places: int = 0
+
+
+_memory: ContextVar[_Memory | None] = ContextVar("memory", default=None)
+
+
+@contextmanager
+def remembering(handle: Value, key: Value) -> Iterator[None]:
+    """For a dataset that is built again for each element taken: it goes through its input `once` for each key."""
+    token = _memory.set(_Memory(handle, key, builder.current()))
+    try:
+        yield
+    finally:
+        _memory.reset(token)
+
+
+def _may_differ(node: Node) -> bool:
+    is_lookup = node.op.works_on == "table" and node.effect is Effect.READ
+    return not (node.effect is Effect.NONE or node.regions or is_lookup or node.op in (control.assert_, control.fail))
+
+
+def once(build: Callable[[], Element]) -> Element:
+    memory = _memory.get()
+    if memory is None or memory.scope is not builder.current():
+        return build()
+    if any(map(_may_differ, builder.trace(build).walk())):
+        memory.scope = None
+        return build()
+    memory.places += 1
+    return memos.remembered(memory.handle, memory.key, memory.places, build)
 
 
 def index(value: int) -> Value:
@@ -102,11 +176,7 @@ def of_rows(tensors: Element) -> Dataset:
     for other in tensors[1:]:
         same = ops.apply("equal", ops.as_index(ops.dim(other, 0)), length)
         ops.require(same, "the tensors of a dataset must have the same number of rows")
-    return Dataset(
-        length,
-        lambda k: [ops.gather(tensor, k) for tensor in tensors],
-        lambda start, stop: [ops.subscript(tensor, slice(start, stop)) for tensor in tensors],
-    )
+    return Dataset(length, lambda k: [ops.gather(tensor, k) for tensor in tensors], takes_vectors=True)
 
 
 def empty_lists(types: Sequence[DType]) -> Element:
@@ -121,5 +191,7 @@ def of_lists(held: Element, types: Sequence[DType]) -> Dataset:
     """For the ops whose elements can only be found in order."""
     hint, pairs = lists.encode_shape(None), list(zip(held, types, strict=True))
     return Dataset(
-        lists.list_length(held[0]), lambda k: [lists.list_get(each, k, hint, dtype=dtype) for each, dtype in pairs]
+        lists.list_length(held[0]),
+        lambda k: [lists.list_get(each, k, hint, dtype=dtype) for each, dtype in pairs],
+        takes_vectors=True,
     )

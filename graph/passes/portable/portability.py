@@ -7,6 +7,7 @@ from tfthaw.graph.ir import Graph, Node, Value
 from tfthaw.graph.ops.equality import compare_any_shapes
 from tfthaw.graph.ops.stateful.printing import print_
 from tfthaw.graph.ops.values import ensure_like
+from tfthaw.graph.passes.forgetting import without_memos
 from tfthaw.graph.rewriter import Rewriter
 
 
@@ -21,6 +22,7 @@ class _Portable(Rewriter):
 
 def make_portable(graph: Graph) -> Graph:
     """Nothing is printed, and tensors that are compared must broadcast: ONNX needs the rank of the result."""
+    graph = without_memos(graph)
     while any(node.op in (compare_any_shapes, ensure_like, print_) for node in graph.walk()):
         graph = _Portable().apply(graph)  # a deferred node may bring more
     return graph

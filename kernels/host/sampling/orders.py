@@ -12,9 +12,8 @@ from tfthaw.kernels.host.textual.rows import flatten, lengths_of, splits_of
 
 def shuffled(words: Array, buffer_size: Array) -> tuple[Array]:
     """Each random word picks one of the elements in the buffer, whose place the oldest then takes."""
-    order, size = list(range(len(words))), int(buffer_size)
-    for start, word in enumerate(words.tolist()):
-        picked = start + word % min(size, len(order) - start)
+    order, starts = list(range(len(words))), np.arange(len(words))
+    for start, picked in enumerate((starts + words % np.minimum(buffer_size, len(words) - starts)).tolist()):
         order[start], order[picked] = order[picked], order[start]
     return (np.array(order, INT64),)
 

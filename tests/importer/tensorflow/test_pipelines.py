@@ -6,6 +6,9 @@ import pytest
 import tfthaw
 from tests.robustness.text_graphs import FLOAT, graph, node
 from tfthaw.errors import InputError, UnsupportedError
+from tfthaw.kernels.cpu import memo
+from tfthaw.kernels.cpu.list_storage import TensorList
+from tfthaw.kernels.host.sampling import orders
 
 tf = pytest.importorskip("tensorflow").compat.v1
 ROWS = np.arange(10, dtype=np.float32).reshape(5, 2)
@@ -73,3 +76,49 @@ def test_a_pipeline_that_doubles_at_each_step_is_refused():
     nodes += [node(f"d{k + 1}", "ConcatenateDataset", f"d{k}", f"d{k}", **types) for k in range(40)]
     with pytest.raises(tfthaw.errors.LimitError, match="1,024 datasets"):
         tfthaw.load(graph(*nodes, node("y", "DatasetToSingleElement", "d40", **types))).run("y", {"x": 1})
+
+
+def test_a_filter_goes_through_its_input_once_for_each_start(monkeypatch):
+    made = []
+    monkeypatch.setattr(memo, "_protect", lambda value: isinstance(value, TensorList) and made.append(value))
+    model = model_of(lambda dataset: dataset.filter(lambda row: row[0] > 3).repeat())
+    for starts, (shift, kept) in enumerate([(0, ROWS[2:]), (2, ROWS[1:] + 2)], 1):
+        model.run("MakeIterator", {"rows": ROWS, "shift": shift})
+        taken = np.concatenate([model.run("y") for _ in range(len(kept))])
+        np.testing.assert_array_equal(taken, np.tile(kept, (2, 1)))
+        assert len(made) == starts
+
+
+def test_a_caller_cannot_change_what_an_iterator_has_kept():
+    with tf.Graph().as_default() as built:
+        dataset = tf.data.Dataset.from_tensor_slices(ROWS).map(lambda row: row + 1).filter(lambda row: row[0] > 8)
+        tf.identity(tf.data.make_one_shot_iterator(dataset.repeat()).get_next(), "y")
+    model = tfthaw.load(built.as_graph_def().SerializeToString())
+    for _ in range(3):
+        element = model.run("y")
+        assert element.tolist() == [9, 10]
+        element[:] = 0
+
+
+def test_random_elements_before_a_filter_are_drawn_again():
+    model = model_of(
+        lambda dataset: dataset.take(2).map(lambda _: tf.random.uniform([])).filter(lambda x: x < 2).repeat()
+    )
+    model.run("MakeIterator", {"rows": ROWS, "shift": 0})
+    assert model.run("y").tolist() != model.run("y").tolist()
+
+
+def test_an_endless_shuffle_finds_each_order_once(monkeypatch):
+    calls, shuffled = [], orders.shuffled
+    monkeypatch.setattr(orders, "shuffled", lambda *given: calls.append(given) or shuffled(*given))
+    with tf.Graph().as_default() as built:
+        dataset = tf.data.Dataset.range(tf.placeholder(tf.int64, [], "count")).shuffle(50).repeat()
+        tf.identity(dataset.batch(150).take(1).get_single_element(), "y")
+    epochs = tfthaw.load(built.as_graph_def().SerializeToString()).run("y", {"count": 50}).reshape(3, 50)
+    assert (np.sort(epochs) == np.arange(50)).all() and len(calls) <= 4  # one more tells the length
+
+
+def test_a_filter_of_a_dataset_that_proves_endless_fails():
+    model = model_of(lambda dataset: dataset.repeat().skip(1).filter(lambda row: row[0] > 3), same_run=True)
+    with pytest.raises(tfthaw.Error, match="has no end"):
+        model.run("y", {"rows": ROWS, "shift": 0})

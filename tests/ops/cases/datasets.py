@@ -345,3 +345,19 @@ CASES += [
     graph("twice", tf2.function(twice, autograph=False), ROWS),
     graph("pairs", pairs, ROWS, LABELS, shapes=[[None, 3], [None]]),
 ]
+
+# ---- Elements that are taken many at a time, found ahead, or kept for an epoch
+
+
+def totals(x, rows):
+    return x.repeat().scan(rows[0], lambda total, row: (total * 0.5 + row, total))
+
+
+SHORTCUTS = {
+    "reindexed_batch": lambda x, y, rows: x.enumerate().repeat(3).skip(2).shard(2, 1).batch(4),
+    "scan_endless": lambda x, y, rows: totals(x, rows).skip(2).map(tf.sin).shard(3, 1).batch(2).take(3),
+    "scan_windows": lambda x, y, rows: totals(x, rows).window(2, 3, 2).take(3).flat_map(as_batches),
+    "scan_repeated": lambda x, y, rows: totals(x, rows).take(4).repeat(2).batch(3),
+    "shuffle_filtered": lambda x, y, rows: x.shuffle(5, seed=4).filter(lambda row: row[0] > 0).repeat().take(19),
+}
+CASES += [in_function(name, transform) for name, transform in SHORTCUTS.items()]

@@ -21,6 +21,8 @@ from tfthaw.importer.tensorflow.datasets import (
     empty_lists,
     index,
     of_lists,
+    of_rows,
+    once,
     pushed,
 )
 from tfthaw.importer.tensorflow.lowering.hosted import typed, vector_type
@@ -49,7 +51,8 @@ def _stacked(held: Value, dtype: DType = INT64) -> Value:
 
 def _each(dataset: Dataset, scalar: Callable[[Element], Element], dtype: DType = INT64) -> Value:
     """A vector with a value for each element."""
-    return _stacked(dataset.fold(lambda held, element: pushed(held, scalar(element)), empty_lists([dtype]))[0], dtype)
+    held = partial(dataset.fold, lambda held, element: pushed(held, scalar(element)))
+    return once(lambda: [_stacked(held(empty_lists([dtype]))[0], dtype)])[0]
 
 
 def _words(seeds: Value, count: Value, skipped: Value | int = 0) -> Value:
@@ -79,8 +82,9 @@ def ShuffleDataset(
     size = ops.where(ops.apply("equal", size, -2), dataset.length + 1, size)  # the unknown cardinality means all
     ops.require(size > 0, "the buffer of a shuffle must have a positive size")
 
-    def shuffled(seeds: Value) -> Value:
-        return dataset.picked(typed(orders.shuffled, [_POSITIONS], _words(seeds, dataset.length), size)[0])
+    def shuffled(seeds: Callable[[], Value]) -> Value:
+        (order,) = once(lambda: typed(orders.shuffled, [_POSITIONS], _words(seeds(), dataset.length), size))
+        return dataset.picked(order)
 
     return _seeded(shuffled, seed, seed2, reshuffle_each_iteration, node)
 
@@ -89,7 +93,8 @@ def ShuffleDataset(
 def RandomDataset(
     seed: Value, seed2: Value, *generator: Value, rerandomize_each_iteration: bool = False, node: NodeContext
 ) -> Value:
-    def numbers(seeds: Value) -> Value:
+    def numbers(build_seeds: Callable[[], Value]) -> Value:
+        seeds = build_seeds()
         return Value(
             Dataset(
                 index(ENDLESS), lambda k: [ops.cast(ops.gather(_words(seeds, index(4), k // 4), k % 4), dtype=INT64)]
@@ -99,32 +104,32 @@ def RandomDataset(
     return _seeded(numbers, seed, seed2, rerandomize_each_iteration, node)
 
 
-def _seeded(make: Callable[[Value], Value], seed: Value, seed2: Value, again: bool, node: NodeContext) -> Value:
+def _seeded(
+    make: Callable[[Callable[[], Value]], Value], seed: Value, seed2: Value, again: bool, node: NodeContext
+) -> Value:
     """The dataset for two seeds. If it is made `again`, each pass takes two words of their stream as its own."""
     seeds = ops.vector([count_of(seed), count_of(seed2)])
     if seeds.const is None or not seeds.const.any():
         drawn = own_source(node)(ops.as_value([2]), distribution="bits", dtype=INT64)
         seeds = ops.where(ops.reduce(ops.apply("equal", seeds, 0), reduction="all", axes=(0,)), drawn, seeds)
     if not again:
-        return make(seeds)
+        return make(lambda: seeds)
     passes = state.variable(f"{node.name} passes", TensorType(INT64, ()))
     state.assign(passes, index(0))
 
     def start(epoch: Value | None) -> Value:
         with blaming(node.source):
+            number = epoch or state.read(passes)
             if epoch is None:
-                epoch = state.read(passes)
-                state.assign(passes, epoch + 1)
-            return make(ops.cast(_words(seeds, 2 * epoch + 2)[-2:], dtype=INT64))
+                state.assign(passes, number + 1)
+            return make(lambda: ops.cast(_words(seeds, 2 * (number % 2) + 2, number // 2)[-2:], dtype=INT64))
 
     return Value(Reshuffled(start))
 
 
 def _every(dataset: Dataset, first: Value, step: Value) -> Value:
-    length = dataset.length if dataset.is_endless else ops.apply("maximum", dataset.length - first, 0)
-    return dataset.derived(
-        quotient(length, ops.apply("maximum", step, 1), True), lambda k: dataset.element(first + k * step)
-    )
+    length = dataset.shortened(first)
+    return Value(dataset.reindexed(quotient(length, ops.apply("maximum", step, 1), True), lambda k: first + k * step))
 
 
 @transformation()
@@ -142,18 +147,18 @@ def WindowDataset(
     dataset, (size, shift, stride) = dataset_of(source), map(count_of, (size, shift, stride))
     ops.require((size > 0) & (shift > 0) & (stride > 0), "the size, shift and stride of a window must be positive")
     span = (size - 1) * stride + 1
-    starts = (
-        dataset.length
-        if dataset.is_endless
-        else ops.where(drop, ops.apply("maximum", dataset.length - span + 1, 0), dataset.length)
-    )
+    starts = ops.where(drop, dataset.shortened(span - 1), dataset.length)
 
-    def component(start: Value, position: int) -> Value:
+    def component(own: Dataset, start: Value, position: int) -> Value:
         stop = ops.apply("minimum", start + span, dataset.length)
-        return _every(Dataset(stop, lambda k: [dataset.element(k)[position]], sources=dataset.sources), start, stride)
+        part = replace(own, length=stop, element=lambda k: [own.element(k)[position]], ahead=None)
+        return _every(part, start, stride)
+
+    def window(own: Dataset, k: Value) -> Element:
+        return [component(own, k * shift, each) for each in range(len(output_types))]
 
     count = quotient(starts, ops.apply("maximum", shift, 1), True)
-    return dataset.derived(count, lambda k: [component(k * shift, each) for each in range(len(output_types))])
+    return Value(dataset.derived(count, window, lambda taken: (taken - 1) * shift + span))
 
 
 @transformation("ParallelInterleaveDatasetV4")
@@ -172,7 +177,7 @@ def InterleaveDataset(
         return [*pushed(held[:1], [inner.length]), *inner.fold(pushed, held[1:])]
 
     lengths, *held = dataset_of(source).fold(step, empty_lists([INT64, *output_types]))
-    (order,) = typed(orders.interleaved, [_POSITIONS], _stacked(lengths), count_of(cycle), count_of(block))
+    (order,) = once(lambda: typed(orders.interleaved, [_POSITIONS], _stacked(lengths), *map(count_of, (cycle, block))))
     return of_lists(held, output_types).picked(order)
 
 
@@ -201,15 +206,22 @@ def DirectedInterleaveDataset(selector: Value, operands: list[Value], *, stop_on
 
     never_end = ops.reduce(lengths >= ENDLESS, reduction="all" if stop_on_empty_dataset else "any", axes=(0,))
     is_endless = never_end & (choices.length >= ENDLESS)
-    known = order(ops.where(is_endless, index(0), index(ENDLESS)))
+    known = once(lambda: order(ops.where(is_endless, index(0), index(ENDLESS))))
 
-    def element(k: Value) -> Any:
-        so_far: Any = ops.branch(is_endless, [lambda: known, lambda: order(k + 1)])
+    def up_to(count: Value) -> Any:
+        return ops.branch(is_endless, [lambda: known, lambda: order(count)])
+
+    def element(so_far: Element, k: Value) -> Any:
         which, position = (ops.gather(each, k) for each in so_far)
         return ops.branch(ops.cast(which, dtype=dtypes.INT32), [partial(each.element, position) for each in datasets])
 
     length = ops.where(is_endless, index(ENDLESS), ops.as_index(ops.dim(known[0], 0)))
-    return Value(Dataset(length, element, sources=choices.sources + sum(each.sources for each in datasets)))
+    sources = choices.sources + sum(each.sources for each in datasets)
+
+    def ahead(count: Value) -> Dataset:
+        return Dataset(length, partial(element, up_to(count)), sources=sources)
+
+    return Value(Dataset(length, lambda k: element(up_to(k + 1), k), ahead=ahead, sources=sources))
 
 
 @transformation()
@@ -231,7 +243,7 @@ def GroupByWindowDataset(
     keys = _each(dataset, lambda element: call(key_func, [*element, *for_key]))
     key_at = replace(dataset, element=lambda k: [ops.gather(keys, k)])
     sizes = _each(key_at, lambda key: call(window_size_func, [*key, *for_size]))
-    order, splits = typed(orders.grouped, [_POSITIONS] * 2, keys, sizes)
+    order, splits = once(lambda: typed(orders.grouped, [_POSITIONS] * 2, keys, sizes))
 
     def reduced(bounds: Element) -> Dataset:
         members = order[bounds[0] : bounds[1]]
@@ -243,5 +255,6 @@ def GroupByWindowDataset(
 
 @transformation()
 def UniqueDataset(source: Value, *, output_types: Types) -> Value:
-    dataset = kept(dataset_of(source), output_types)
-    return dataset.picked(typed(orders.firsts, [_POSITIONS], _each(dataset, list, output_types[0]))[0])
+    dataset = dataset_of(source)
+    values = _each(dataset, list, output_types[0])
+    return of_rows([values]).picked(once(lambda: typed(orders.firsts, [_POSITIONS], values))[0])

@@ -10,7 +10,7 @@ from tfthaw.graph import ops
 from tfthaw.graph.ir import Value
 from tfthaw.graph.ops.control import stand_in
 from tfthaw.graph.ops.lists import ListType
-from tfthaw.graph.ops.stateful import tables
+from tfthaw.graph.ops.stateful import memos, tables
 from tfthaw.graph.types import Shape
 from tfthaw.importer.tensorflow.datasets import (
     ENDLESS,
@@ -22,7 +22,9 @@ from tfthaw.importer.tensorflow.datasets import (
     index,
     of_lists,
     of_rows,
+    once,
     pushed,
+    remembering,
 )
 from tfthaw.importer.tensorflow.op_registry import definition_of
 from tfthaw.importer.tensorflow.registry import Function, NodeContext, lowers, refuse
@@ -124,7 +126,7 @@ def RangeDataset(start: Value, stop: Value, step: Value, *, output_types: Types)
     ops.require(ops.apply("not_equal", step, 0), "the step of a range cannot be zero")
     span = _minimum(ops.apply("maximum", ops.where(step > 0, stop - start, start - stop), 0), index(ENDLESS))
     length = quotient(span, ops.apply("maximum", abs(step), 1), True)
-    return Value(Dataset(length, lambda k: [ops.cast(start + k * step, dtype=output_types[0])]))
+    return Value(Dataset(length, lambda k: [ops.cast(start + k * step, dtype=output_types[0])], takes_vectors=True))
 
 
 @lowers(*_TUNING, ignore=[name for op in _TUNING for name in getattr(definition_of(op), "attrs", ())])
@@ -135,20 +137,26 @@ def tuning(source: Value, *settings: Value) -> Value:
 @transformation("ParallelMapDataset", "ParallelMapDatasetV2")
 def MapDataset(source: Value, captured: list[Value], *threads: Value, f: FunctionRef, node: NodeContext) -> Value:
     dataset = dataset_of(source)
-    return dataset.derived(dataset.length, lambda k: node.importer.call(f, [*dataset.element(k), *captured]))
+    return Value(dataset.derived(dataset.length, lambda own, k: node.importer.call(f, [*own.element(k), *captured])))
 
 
-def _batches(source: Value, size: Value, drop: Value | bool, batch: Callable[[Value, Value], Element]) -> Value:
+def _batches(
+    source: Value, size: Value, drop: Value | bool, batch: Callable[[Dataset, Value, Value], Element]
+) -> Value:
     length, size = dataset_of(source).length, count_of(size)
     ops.require(size > 0, "the size of a batch must be positive")
     keeps_rest = not drop if isinstance(drop, bool) else ops.apply("logical_not", ops.with_rank(drop, 0))
     count = quotient(length, ops.apply("maximum", size, 1), keeps_rest)
-    return dataset_of(source).derived(count, lambda k: batch(k * size, _minimum(k * size + size, length)))
+
+    def element(members: Dataset, k: Value) -> Element:
+        return batch(members, k * size, _minimum(k * size + size, length))
+
+    return Value(dataset_of(source).derived(count, element, lambda taken: taken * size))
 
 
 @transformation("BatchDatasetV2", "ParallelBatchDataset")
 def BatchDataset(source: Value, size: Value, *rest: Value, output_types: Types) -> Value:
-    return _batches(source, size, rest[-1] if rest else False, partial(dataset_of(source).stacked, types=output_types))
+    return _batches(source, size, rest[-1] if rest else False, partial(Dataset.stacked, types=output_types))
 
 
 @transformation()
@@ -161,11 +169,11 @@ def RebatchDatasetV2(source: Value, sizes: Value, drop: Value, *, output_types: 
     rest = rows.length % period
     begun = ops.cast(ops.where(drop, ends <= rest, ends - sizes < rest), dtype=dtypes.INT64)
 
-    def batch(k: Value) -> Element:
+    def batch(rows: Dataset, k: Value) -> Element:
         stop = k // turn * period + ops.gather(ends, k % turn)
         return rows.stacked(stop - ops.gather(sizes, k % turn), _minimum(stop, rows.length), output_types)
 
-    return rows.derived(rows.length // period * turn + ops.reduce(begun, reduction="sum", axes=(0,)), batch)
+    return Value(rows.derived(rows.length // period * turn + ops.reduce(begun, reduction="sum", axes=(0,)), batch))
 
 
 @transformation()
@@ -200,8 +208,8 @@ def PaddedBatchDataset(
     def widen(widest: Element, element: Element) -> Element:
         return [ops.apply("maximum", each, ops.shape(part)) for each, part in zip(widest, element, strict=True)]
 
-    def batch(start: Value, stop: Value) -> Element:
-        members = kept(Dataset(stop - start, lambda k: dataset_of(source).element(start + k)), types)
+    def batch(dataset: Dataset, start: Value, stop: Value) -> Element:
+        members = kept(Dataset(stop - start, lambda k: dataset.element(start + k)), types)
         widest = members.fold(widen, [shape * 0 for shape in shapes])
         sizes = [ops.where(shape < 0, most, shape) for shape, most in zip(shapes, widest, strict=True)]
         padded = Dataset(members.length, lambda k: list(map(_padded, members.element(k), sizes, fillers)))
@@ -216,17 +224,22 @@ def _padded(part: Value, sizes: Value, filler: Value) -> Value:
     return ops.pad(part, ops.stack([missing * 0, missing], 1), ops.with_rank(filler, 0)) if part.rank else part
 
 
+def _zipped(datasets: Sequence[Dataset]) -> Dataset:
+    def ahead(count: Value) -> Dataset:
+        return _zipped([each.prepared(count) for each in datasets])
+
+    return Dataset(
+        reduce(_minimum, (each.length for each in datasets)),
+        lambda k: [part for each in datasets for part in each.element(k)],
+        all(each.takes_vectors for each in datasets),
+        ahead if any(each.ahead for each in datasets) else None,
+        sum(each.sources for each in datasets),
+    )
+
+
 @transformation()
 def ZipDataset(operands: list[Value]) -> Value:
-    datasets = list(map(dataset_of, operands))
-
-    def rows(start: Value, stop: Value) -> Element:
-        return [part for each in datasets if each.rows for part in each.rows(start, stop)]
-
-    length = reduce(_minimum, (each.length for each in datasets))
-    sources = sum(each.sources for each in datasets)
-    zipped = Dataset(length, lambda k: [part for each in datasets for part in each.element(k)], sources=sources)
-    return Value(replace(zipped, rows=rows) if all(each.rows for each in datasets) else zipped)
+    return Value(_zipped(list(map(dataset_of, operands))))
 
 
 @transformation()
@@ -254,8 +267,7 @@ def TakeDataset(source: Value, count: Value) -> Value:
 def SkipDataset(source: Value, count: Value) -> Value:
     dataset = dataset_of(source)
     skipped = _taken(dataset, count)
-    length = dataset.length if dataset.is_endless else dataset.length - skipped
-    return dataset.derived(length, lambda k: dataset.element(k + skipped))
+    return Value(dataset.reindexed(dataset.shortened(skipped), lambda k: k + skipped))
 
 
 @lowers(ignore=HINTS)
@@ -263,21 +275,31 @@ def RepeatDataset(source: Value, count: Value, *, output_types: Types) -> Value:
     count = count_of(count)
     if isinstance(source.type, Reshuffled):
         return Value(Reshuffled(partial(_epochs, source, count, output_types)))
-    return _repeated(dataset_of(source), count, lambda _: dataset_of(source))
+    dataset = replace(dataset_of(source), ahead=None)
+    return Value(dataset.reindexed(_repeated_length(dataset, count), lambda k: k % _period(dataset)))
 
 
 def _epochs(source: Value, count: Value, types: Types, outer: Value | None) -> Value:
     if count.item() < 0:
-        return _repeated(dataset_of(source, index(0)), count, partial(dataset_of, source))
+        first, memo = dataset_of(source, index(0)), memos.memo_new()
+
+        def element(k: Value) -> Element:
+            with remembering(memo, epoch := k // _period(first)):
+                dataset = dataset_of(source, epoch)
+            return dataset.element(k % _period(first))
+
+        return Value(Dataset(_repeated_length(first, count), element, sources=first.sources))
     numbers = Value(Dataset(count, lambda k: [k]))
     return flattened(numbers, lambda k: dataset_of(source, outer and outer * count + k[0]), types)
 
 
-def _repeated(dataset: Dataset, count: Value, in_epoch: Callable[[Value], Dataset]) -> Value:
-    period = ops.apply("maximum", dataset.length, 1)
-    is_endless = ops.apply("logical_or", count < 0, count > ENDLESS // period)
-    length = ops.where(is_endless, _minimum(dataset.length, index(1)) * ENDLESS, dataset.length * count)
-    return dataset.derived(length, lambda k: in_epoch(k // period).element(k % period))
+def _period(dataset: Dataset) -> Value:
+    return ops.apply("maximum", dataset.length, 1)
+
+
+def _repeated_length(dataset: Dataset, count: Value) -> Value:
+    is_endless = ops.apply("logical_or", count < 0, count > ENDLESS // _period(dataset))
+    return ops.where(is_endless, _minimum(dataset.length, index(1)) * ENDLESS, dataset.length * count)
 
 
 def kept(dataset: Dataset, types: Sequence[DType]) -> Dataset:
@@ -315,7 +337,7 @@ def TakeWhileDataset(source: Value, captured: list[Value], *, predicate: Functio
         test = lambda: node.importer.call(predicate, [*dataset.element(k), *captured])  # noqa: E731
         return ops.branch(k < dataset.length, [lambda: [ops.constant(False)], test])[0]
 
-    return Value(replace(dataset, length=ops.loop(goes_on, lambda k: [k + 1], [index(0)])[0]))
+    return Value(replace(dataset, length=once(lambda: ops.loop(goes_on, lambda k: [k + 1], [index(0)]))[0]))
 
 
 def flattened(source: Value, inner: Callable[[Element], Dataset], types: Types) -> Value:
@@ -358,9 +380,20 @@ def ScanDataset(
         state = replace(dataset, length=k).fold(lambda *both: advance(*both)[:count], initial)
         return advance(state, dataset.element(k))[count:]
 
-    if dataset.is_endless:
-        return dataset.derived(dataset.length, from_start)
-    return Value(of_lists(dataset.fold(step, [*initial, *empty_lists(output_types)])[count:], output_types))
+    def found(length: Value) -> Element:
+        return replace(dataset, length=length).fold(step, [*initial, *empty_lists(output_types)])[count:]
+
+    is_endless = dataset.length >= ENDLESS
+    known = found(ops.where(is_endless, index(0), dataset.length))
+
+    def element(k: Value) -> Any:
+        return ops.branch(is_endless, [partial(of_lists(known, output_types).element, k), partial(from_start, k)])
+
+    def ahead(length: Value) -> Dataset:
+        held: Any = ops.branch(is_endless, [lambda: known, partial(found, length)])
+        return of_lists(held, output_types)
+
+    return Value(Dataset(dataset.length, element, ahead=ahead, sources=dataset.sources))
 
 
 def at_once(build: Callable[[], Element]) -> Element:
@@ -392,7 +425,9 @@ def DatasetToSingleElement(source: Value) -> Element:
 def InitializeTableFromDataset(handle: Value, source: Value) -> None:
     types = [each.dtype for each in tables.contents_of(handle)]
     dataset = dataset_of(source)
-    tables.table_load(handle, *at_once(lambda: dataset.stacked(index(0), dataset.length, types)))
+    tables.table_load(
+        handle, *at_once(lambda: dataset.prepared(dataset.length).stacked(index(0), dataset.length, types))
+    )
 
 
 @lowers(ignore=HINTS)

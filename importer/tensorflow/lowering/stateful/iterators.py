@@ -10,11 +10,11 @@ from tfthaw.errors import ShapeError, StateError
 from tfthaw.graph import ops
 from tfthaw.graph.frontend.names import TensorName
 from tfthaw.graph.ir import Value
-from tfthaw.graph.ops.stateful import state
+from tfthaw.graph.ops.stateful import memos, state
 from tfthaw.graph.types import Shape, TensorType, Type
 from tfthaw.importer.tensorflow.analysis.pipelines import initialisers_of, is_used_in_later_runs
 from tfthaw.importer.tensorflow.control_flow.inlining import InnerNode
-from tfthaw.importer.tensorflow.datasets import Dataset, Element, dataset_of, index
+from tfthaw.importer.tensorflow.datasets import Dataset, Element, dataset_of, index, remembering
 from tfthaw.importer.tensorflow.lowering.stateful.datasets import HINTS, Shapes, Types, at_once
 from tfthaw.importer.tensorflow.lowering.stateful.lists import OptionalFromValue, OptionalNone, joined_optionals
 from tfthaw.importer.tensorflow.registry import NodeContext, lowers
@@ -44,6 +44,10 @@ class _Iterator(Type):
     def counter(self) -> Value:
         return state.variable(self.node.name, TensorType(dtypes.INT64, ()), initial=self.first)
 
+    @property
+    def memo(self) -> Value:
+        return memos.lasting(f"{self.node.name} memo")
+
     def kept(self, tensor: TensorName, dtype: DType) -> Value:
         """The variable that holds a tensor of the pipeline from the run that starts it to those that use it."""
         return state.variable(f"{self.node.name} {tensor}", TensorType(dtype))
@@ -72,7 +76,10 @@ def DeleteIterator(handle: Value, deleter: Value) -> None:
 
 @lowers(ignore=_IGNORED)
 def OneShotIterator(*, dataset_factory: FunctionRef, node: NodeContext) -> Value:
-    return Value(_Iterator(node, np.zeros((), np.int64), dataset_of(node.importer.call(dataset_factory, [])[0])))
+    started = _Iterator(node, np.zeros((), np.int64))
+    with remembering(started.memo, index(0)):
+        started.dataset = dataset_of(node.importer.call(dataset_factory, [])[0])
+    return Value(started)
 
 
 def _operands(node: SourceNode) -> Iterator[tuple[TensorName, DType]]:
@@ -104,6 +111,7 @@ def MakeIterator(dataset: Value, handle: Value, *, node: NodeContext) -> None:
     if not started.is_read_once:
         state.assign(started.counter, index(0))
     if outlives_run:
+        memos.memo_forget(started.memo)
         pending = [node.source.inputs[0].node]
         for name in pending:
             for tensor, dtype in _operands(graph.nodes[name]):
@@ -131,7 +139,8 @@ def _resumed(started: _Iterator) -> Dataset:
             values[tensor.node] = importer.lower(source, [value_of(*each) for each in _operands(source)])
         return values[tensor.node][tensor.output]
 
-    return dataset_of(value_of(initialisers[0].inputs[0], dtypes.VARIANT))
+    with remembering(started.memo, index(0)):
+        return dataset_of(value_of(initialisers[0].inputs[0], dtypes.VARIANT))
 
 
 def _next(handle: Value, use: Callable[[Value, Callable[[], Element]], Any]) -> Element:
