@@ -143,11 +143,24 @@ def _may_differ(node: Node) -> bool:
     return not (node.effect is Effect.NONE or node.regions or is_lookup or node.op in (control.assert_, control.fail))
 
 
+def _uses_feeds(values: Sequence[Value]) -> bool:
+    """A tensor in a dataset's function may be fed, and with another value in each run."""
+    pending, seen = list(values), set(values)
+    for value in pending:
+        if value.node is None and not value.is_literal:
+            return True
+        fresh = set(value.node.inputs + value.node.captures if value.node else ()) - seen
+        pending += fresh
+        seen |= fresh
+    return False
+
+
 def once(build: Callable[[], Element]) -> Element:
     memory = _memory.get()
     if memory is None or memory.scope is not builder.current():
         return build()
-    if any(map(_may_differ, builder.trace(build).walk())):
+    graph, outlives_run = builder.trace(build), memory.handle.resource is not None
+    if any(map(_may_differ, graph.walk())) or (outlives_run and _uses_feeds(graph.captures)):
         memory.scope = None
         return build()
     memory.places += 1

@@ -122,3 +122,11 @@ def test_a_filter_of_a_dataset_that_proves_endless_fails():
     model = model_of(lambda dataset: dataset.repeat().skip(1).filter(lambda row: row[0] > 3), same_run=True)
     with pytest.raises(tfthaw.Error, match="has no end"):
         model.run("y", {"rows": ROWS, "shift": 0})
+
+
+def test_a_feed_in_a_filter_counts_in_each_run():
+    model = model_of(lambda dataset: dataset.filter(lambda row: row[0] > tf.identity(7.0, "least")).repeat())
+    model.run("MakeIterator", {"rows": ROWS, "shift": 0})
+    assert model.run("y").tolist() == [[8, 9]] * 2
+    assert model.run("y", {"FilterDataset/least": -1}).tolist() == ROWS[2:4].tolist()
+    assert model.run("y").tolist() == [[8, 9]] * 2
