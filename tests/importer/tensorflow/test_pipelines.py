@@ -115,7 +115,7 @@ def test_an_endless_shuffle_finds_each_order_once(monkeypatch):
         dataset = tf.data.Dataset.range(tf.placeholder(tf.int64, [], "count")).shuffle(50).repeat()
         tf.identity(dataset.batch(150).take(1).get_single_element(), "y")
     epochs = tfthaw.load(built.as_graph_def().SerializeToString()).run("y", {"count": 50}).reshape(3, 50)
-    assert (np.sort(epochs) == np.arange(50)).all() and len(calls) <= 4  # one more tells the length
+    assert (np.sort(epochs) == np.arange(50)).all() and len(calls) == 3
 
 
 def test_a_filter_of_a_dataset_that_proves_endless_fails():

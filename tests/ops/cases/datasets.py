@@ -358,6 +358,8 @@ SHORTCUTS = {
     "scan_endless": lambda x, y, rows: totals(x, rows).skip(2).map(tf.sin).shard(3, 1).batch(2).take(3),
     "scan_windows": lambda x, y, rows: totals(x, rows).window(2, 3, 2).take(3).flat_map(as_batches),
     "scan_repeated": lambda x, y, rows: totals(x, rows).take(4).repeat(2).batch(3),
+    "shuffle_batches": lambda x, y, rows: Dataset.zip(x, y).shuffle(5, seed=4).repeat().batch(3).take(9),
+    "unique_rows": lambda x, y, rows: y.repeat(2).unique(),
     "shuffle_filtered": lambda x, y, rows: x.shuffle(5, seed=4).filter(lambda row: row[0] > 0).repeat().take(19),
 }
 CASES += [in_function(name, transform) for name, transform in SHORTCUTS.items()]

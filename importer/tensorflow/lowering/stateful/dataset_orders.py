@@ -256,5 +256,13 @@ def GroupByWindowDataset(
 @transformation()
 def UniqueDataset(source: Value, *, output_types: Types) -> Value:
     dataset = dataset_of(source)
-    values = _each(dataset, list, output_types[0])
+
+    def build() -> Any:
+        """Only `_each` copes with no elements, and with no end."""
+        singly = lambda: [_each(dataset, list, output_types[0])]  # noqa: E731
+        at_once = partial(dataset.stacked, index(0), dataset.length, output_types)
+        is_plain = (dataset.length > 0) & (dataset.length < ENDLESS)
+        return ops.branch(is_plain, [singly, at_once]) if dataset.takes_vectors else singly()
+
+    (values,) = once(build)
     return of_rows([values]).picked(once(lambda: typed(orders.firsts, [_POSITIONS], values))[0])

@@ -281,16 +281,32 @@ def RepeatDataset(source: Value, count: Value, *, output_types: Types) -> Value:
 
 def _epochs(source: Value, count: Value, types: Types, outer: Value | None) -> Value:
     if count.item() < 0:
-        first, memo = dataset_of(source, index(0)), memos.memo_new()
-
-        def element(k: Value) -> Element:
-            with remembering(memo, epoch := k // _period(first)):
-                dataset = dataset_of(source, epoch)
-            return dataset.element(k % _period(first))
-
-        return Value(Dataset(_repeated_length(first, count), element, sources=first.sources))
+        return Value(_endless_epochs(source, count, types))
     numbers = Value(Dataset(count, lambda k: [k]))
     return flattened(numbers, lambda k: dataset_of(source, outer and outer * count + k[0]), types)
+
+
+def _endless_epochs(source: Value, count: Value, types: Types) -> Dataset:
+    memo = memos.memo_new()
+    with remembering(memo, index(0)):
+        first = dataset_of(source, index(0))
+    period = _period(first)
+
+    def in_epoch(epoch: Value, k: Value) -> Element:
+        with remembering(memo, epoch):
+            dataset = dataset_of(source, epoch)
+        return dataset.element(k % period)
+
+    def element(k: Value) -> Any:
+        if not k.rank:
+            return in_epoch(k // period, k)
+        epoch, singly = k[0] // period, Dataset(ops.as_index(ops.dim(k, 0)), lambda j: element(ops.gather(k, j)))
+        is_in_one = ops.reduce(ops.apply("equal", k // period, epoch), reduction="all", axes=(0,))
+        return ops.branch(
+            is_in_one, [lambda: singly.stacked(index(0), singly.length, types), lambda: in_epoch(epoch, k)]
+        )
+
+    return Dataset(_repeated_length(first, count), element, first.takes_vectors, sources=first.sources)
 
 
 def _period(dataset: Dataset) -> Value:
