@@ -170,7 +170,7 @@ def _layer_norm(found: Product, context: MatchContext) -> Kernel:
 
 def is_image_convolution(x: Value, weights: Value) -> bool:
     """Whether the kernels take these shapes."""
-    return x.rank in (3, 4, 5) and None not in (x.dims[-1], *weights.dims)
+    return x.rank in (3, 4, 5) and None not in weights.dims and isinstance(guards.resolved(x.sizes[-1]), int)
 
 
 def as_images(x: Value, size: tuple[int, ...], node: Node) -> tuple[tuple[Size, ...], Window]:
@@ -182,7 +182,7 @@ def as_images(x: Value, size: tuple[int, ...], node: Node) -> tuple[tuple[Size, 
     )
     row = (1,) * (2 - len(size))
     padding = padding if padding == "same" else ((0, 0),) * len(row) + tuple(map(tuple, padding))
-    return (x.sizes[0], *row, *x.sizes[1:]), Window(row + size, row + strides, row + dilations, padding)
+    return (x.sizes[0], *row, *x.sizes[1:-1], guards.resolved(x.sizes[-1])), Window(row + size, row + strides, row + dilations, padding)
 
 
 def _convolution_by_operand(found: Product) -> Kernel:
