@@ -22,6 +22,7 @@ from tfthaw.graph.weights import Weights
 from tfthaw.kernels import dtypes, sliding
 
 MOST_SEPARATE_PHASES = 16  # with groups, phases that run together come out in an order that is slow to interleave
+WORD_DTYPES = (dtypes.INT32, dtypes.FLOAT64)
 
 
 class _Axis(NamedTuple):
@@ -84,8 +85,9 @@ class _Expander(Rewriter):
         if node.op is not convolution.conv_input_gradient or not node.is_proved or node.outputs[0].size == 0:
             return False
         (x, weights, _), attrs = node.inputs, node.attrs
-        is_float = x.dtype == dtypes.FLOAT32 or dtypes.is_half(x.dtype)
-        if not is_float or not x.shape or 0 in x.shape or not weights.size or x.rank > 5:
+        is_plain = weights.const is not None and attrs["groups"] == 1
+        has_kernel = x.dtype == dtypes.FLOAT32 or dtypes.is_half(x.dtype) or (is_plain and x.dtype in WORD_DTYPES)
+        if not has_kernel or not x.shape or 0 in x.shape or not weights.size or x.rank > 5:
             return False
         if attrs["groups"] is None or any(
             min(pair) > 1 for pair in zip(attrs["strides"], attrs["dilations"], strict=True)

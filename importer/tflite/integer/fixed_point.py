@@ -16,7 +16,7 @@ from tfthaw.graph.ir import Value
 from tfthaw.graph.ops.neural import fixed_point
 from tfthaw.importer.tflite.lowering.networks import activation_bounds
 from tfthaw.importer.tflite.registry import Call
-from tfthaw.kernels.dtypes import INT32, INT64, DType
+from tfthaw.kernels.dtypes import FLOAT64, INT32, INT64, DType
 
 
 def wide(x: Any) -> Value:
@@ -47,8 +47,9 @@ def divide_by_power(x: Value, exponent: Any) -> Value:
 
 
 def bit_length(x: Value) -> Value:
-    """Of numbers from 0 to 2^32."""
-    return ops.reduce(wide(x[..., None] >= 2 ** np.arange(33)), reduction="sum", axes=(-1,))
+    """Of numbers from 0 to 2^32. The fraction keeps each logarithm clear of whole numbers."""
+    logarithm = ops.apply("log", ops.cast(ops.apply("maximum", x, 0), dtype=FLOAT64) + 0.75)
+    return wide(logarithm * math.log2(math.e) + 1)
 
 
 @dataclass(frozen=True)

@@ -38,14 +38,14 @@ def exact_sums(
     return ops.cast(product(ops.cast(x, dtype=dtype) - zero_point, ops.cast(weights, dtype=dtype)), dtype=result)
 
 
-def _integer_operands(x: Value, weights: Value, call: Call) -> tuple[Value, Value] | None:
+def _integer_operands(x: Value, weights: Value, call: Call, position: int = 0) -> tuple[Value, Value] | None:
     """Both less their zero points, if they are bytes and constant weights, which have the fastest kernels."""
     if x.dtype.itemsize > 1 or weights.const is None:
         return None
     parameters, weights = call.given(1), ops.cast(weights, dtype=INT32)
     if parameters.zero_points.any():
         weights -= along_axis(parameters.zero_points.astype(INT32), parameters, weights)
-    return centred(x, call, 0, INT32), weights
+    return centred(x, call, position, INT32), weights
 
 
 def _factor(call: Call, position: int = 0, in_double: bool = True) -> np.ndarray:
@@ -83,7 +83,10 @@ def TRANSPOSE_CONV(shape: Value, filter: Value, x: Value, bias: Value | None = N
         filter = ops.transpose(filter, order=(1, 2, 0, 3))
         return networks.convolve_transposed(x, filter, shape, networks.geometry(call))
 
-    sums = exact_sums(product, x, call.given(2).zero_point, filter, call.given(1), None, sum_dtype(x))
+    if operands := _integer_operands(x, filter, call, 2):
+        sums = product(*operands)
+    else:
+        sums = exact_sums(product, x, call.given(2).zero_point, filter, call.given(1), None, sum_dtype(x))
     return _requantised(sums, bias, _factor(call, 2, in_double=x.dtype != np.uint8), call)
 
 

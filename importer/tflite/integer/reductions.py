@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from tfthaw.graph import ops
-from tfthaw.graph.decompositions.resampling import round_half_away
+from tfthaw.graph.decompositions.resampling import clamp, round_half_away
 from tfthaw.graph.ir import NotStaticError, Value
+from tfthaw.graph.ops.neural import fixed_point
 from tfthaw.importer.tflite.integer import tables
 from tfthaw.importer.tflite.integer.fixed_point import (
     HALF_WORD,
@@ -28,7 +29,7 @@ from tfthaw.importer.tflite.integer.fixed_point import (
 from tfthaw.importer.tflite.lowering.networks import pool
 from tfthaw.importer.tflite.quantisation import saturate
 from tfthaw.importer.tflite.registry import Call, integer_kernel
-from tfthaw.kernels.dtypes import FLOAT32, FLOAT64
+from tfthaw.kernels.dtypes import FLOAT32, FLOAT64, INT32
 
 # So that a mean which is a half stays one, however it was divided.
 _JUST_ABOVE_ONE = {FLOAT32: 1 + 2.0**-21, FLOAT64: 1 + 2.0**-40}
@@ -78,9 +79,18 @@ def AVERAGE_POOL_2D(x: Value, *, call: Call) -> Value:
     return narrowed(wide(means) - call.wanted.zero_point, call)
 
 
+@integer_kernel()
+def MAX_POOL_2D(x: Value, *, activation: int, call: Call) -> Value | None:
+    if not call.given(0).matches(call.wanted):
+        return None
+    largest = pool(x, "max", call)
+    return narrowed(centred(largest, call, 0, INT32), call) if activation else largest
+
+
 def _gaps(x: Value) -> Value:
     """Below the largest of each row."""
-    return ops.reduce(wide(x), reduction="max", axes=(-1,), keep_dims=True) - wide(x)
+    x = ops.cast(x, dtype=sum_dtype(x))
+    return ops.reduce(x, reduction="max", axes=(-1,), keep_dims=True) - x
 
 
 def _row_sums(x: Value) -> Value:
@@ -93,10 +103,10 @@ def _exponentials(x: Value, scale: float) -> tuple[Value, Value, Value]:
     radius = math.floor(31 * 2.0 ** (26 - int(multiplier.exponent)))
     gaps = ops.constant(np.arange(256, dtype=np.int64))
     scaled = multiplier.times(-ops.apply("minimum", gaps, radius))
-    by_gap = ops.where(gaps <= radius, scaled, -(2**31)), ops.where(gaps <= radius, WORD.exp_of_negative(scaled, 5), 0)
-    places = _gaps(x)
-    differences, exponentials = (ops.gather(table, places) for table in by_gap)
-    return differences, exponentials, _row_sums(divide_by_power(exponentials, 12))
+    powers, places = ops.where(gaps <= radius, WORD.exp_of_negative(scaled, 5), 0), _gaps(x)
+    differences = ops.gather(ops.where(gaps <= radius, scaled, -(2**31)), places)
+    exponentials = ops.gather(ops.cast(powers, dtype=INT32), places)
+    return differences, exponentials, _row_sums(ops.gather(divide_by_power(powers, 12), places))
 
 
 def _softmax_of_int16(x: Value, scale: np.float32) -> Value:
@@ -117,7 +127,9 @@ def SOFTMAX(x: Value, *, beta: float, call: Call) -> Value:
         return saturate(_softmax_of_int16(x, call.given(0).scale * np.float32(beta)), call.dtype)
     _, exponentials, total = _exponentials(x, beta * float(call.given(0).scale))
     inverse, length = reciprocal(total)
-    shares = divide_by_power(WORD.multiply(exponentials, inverse), length + 11 - 8 * call.dtype.itemsize)
+    shift = length + 11 - 8 * call.dtype.itemsize
+    factor = ops.where(shift > 31, 0, inverse), clamp(shift, 0, 31)
+    shares = fixed_point.rescale(exponentials, *(ops.cast(part, dtype=INT32) for part in factor))
     return saturate(shares + np.iinfo(call.dtype).min, call.dtype)
 
 
@@ -146,7 +158,7 @@ def _interpolated(x: Value, axis: int, size: Value, align_corners: bool, half_pi
         step = ops.where(size > 1, ((old - 1) * 1024 + (size - 1) // 2) // ops.apply("maximum", size - 1, 1), step)
     places = ops.iota(size) * step + (step // 2 - 512 if half_pixel_centers else 0)
     lower = ops.apply("maximum", places // 1024, 0)
-    weights = ops.unsqueeze(places - lower * 1024, axes=tuple(range(1, 4 - axis)))
+    weights = ops.unsqueeze(ops.cast(places - lower * 1024, dtype=x.dtype), axes=tuple(range(1, 4 - axis)))
     before, after = (
         ops.gather(x, ops.apply("minimum", each, old - 1), axis=axis) for each in (lower, (places + 1023) // 1024)
     )
@@ -178,7 +190,7 @@ def RESIZE_BILINEAR(images: Value, size: Value, *, align_corners: bool, half_pix
             for row, down in rows
         )
         return ops.cast(sum(others, first) + 0.5, dtype=images.dtype)
-    x = wide(ops.with_rank(images, 4, "the images"))
+    x = ops.cast(ops.with_rank(images, 4, "the images"), dtype=sum_dtype(images))
     for axis in (1, 2):
         x = _interpolated(x, axis, wide(size)[axis - 1], align_corners, half_pixel_centers)
-    return ops.cast(divide_by_power(x, 20), dtype=images.dtype)
+    return ops.cast(ops.apply("right_shift", x + 2**19 - ops.cast(x < 0, dtype=x.dtype), 20), dtype=images.dtype)

@@ -2,6 +2,7 @@
 
 cimport cython
 from libc.stdint cimport uint8_t
+from libc.string cimport memmove
 
 from tfthaw.kernels.cpu.runtime.kernel cimport NO_MEMORY, OK, Status
 from tfthaw.kernels.cpu.runtime.pool cimport scratch
@@ -9,6 +10,9 @@ from tfthaw.kernels.cpu.simd.images.geometry cimport Geometry, output_lines, rea
 from tfthaw.kernels.cpu.simd.quantised.bands cimport Band, Encoding, band_bytes, encode, find_windows, plan_band
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, divide
 from tfthaw.kernels.cpu.simd.vectors.vector cimport LANES
+
+cdef enum:
+    PIECE = 16  # bytes; a copy of fixed length is quick, and the next pixel overwrites what is too much
 
 cdef struct Setup:
     Work work
@@ -49,12 +53,14 @@ cdef class ByteMaxPool(RangeKernel):
     cdef Status run_range(self, const Work* work, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef const Geometry* g = &(<const Setup*>work).geometry
         cdef Band band = plan_band(g, self.encoding, 1)
-        cdef Py_ssize_t size = band.line_bytes, channels = g.channels, step = g.x.stride * channels, line, x
-        cdef uint8_t* lines = <uint8_t*>scratch(2 * size + band_bytes(&band))
+        cdef Py_ssize_t size = band.line_bytes, channels = g.channels, step = g.x.stride * channels, line, x, at
+        cdef Py_ssize_t length = g.x.outputs * channels
+        cdef uint8_t* lines = <uint8_t*>scratch(3 * size + PIECE + band_bytes(&band))
         if lines == NULL:
             return NO_MEMORY
-        band.data = <char*>lines + 2 * size
-        cdef uint8_t* out = <uint8_t*>operands[1] + start * g.x.outputs * channels
+        band.data = <char*>lines + 3 * size + PIECE
+        cdef uint8_t* kept = lines + 2 * size
+        cdef uint8_t* out = <uint8_t*>operands[1]
         cdef const char* corner
         cdef const uint8_t* found
         for line in range(start, stop):
@@ -62,6 +68,7 @@ cdef class ByteMaxPool(RangeKernel):
             found = largest(lines, <const uint8_t*>corner, g.y.taps, g.y.dilation * size, size)
             found = largest(lines + size, found, g.x.taps, g.x.dilation * channels, (g.x.outputs - 1) * step + channels)
             for x in range(g.x.outputs):
-                encode(out, found + x * step, self.encoding.flip, channels)
-                out += channels
+                for at from 0 <= at < channels by PIECE:
+                    memmove(kept + x * channels + at, found + x * step + at, PIECE)
+            encode(out + line * length, kept, self.encoding.flip, length)
         return OK
