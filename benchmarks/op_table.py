@@ -119,13 +119,13 @@ def time_engines(name: str, case: Any, options: argparse.Namespace) -> dict[str,
     case = replace(case, feeds={name if ":" in name else f"{name}:0": feed for name, feed in case.feeds.items()})
     graph, threads = with_free_sizes(case), options.threads
     config = tf.compat.v1.ConfigProto(intra_op_parallelism_threads=threads, inter_op_parallelism_threads=threads)
-    with tf.Graph().as_default() as imported:
-        tf.import_graph_def(graph, name="")
-    session = tf.compat.v1.Session(graph=imported, config=config)
-    take_turn(OURS)
-    model = tfthaw.load(graph.SerializeToString(), threads=threads or None)
     times: dict[str, Times] = {"tensorflow": {}, OURS: {}}
     try:
+        with tf.Graph().as_default() as imported:
+            tf.import_graph_def(graph, name="")
+        session = tf.compat.v1.Session(graph=imported, config=config)
+        take_turn(OURS)
+        model = tfthaw.load(graph.SerializeToString(), threads=threads or None)
         for op in case.init:
             watched(session, op), watched(model, [f"^{op}"])
         watched(session, case.fetches, case.feeds), watched(model, case.fetches, case.feeds)
