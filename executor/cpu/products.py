@@ -182,7 +182,9 @@ def as_images(x: Value, size: tuple[int, ...], node: Node) -> tuple[tuple[Size, 
     )
     row = (1,) * (2 - len(size))
     padding = padding if padding == "same" else ((0, 0),) * len(row) + tuple(map(tuple, padding))
-    return (x.sizes[0], *row, *x.sizes[1:-1], guards.resolved(x.sizes[-1])), Window(row + size, row + strides, row + dilations, padding)
+    return (x.sizes[0], *row, *x.sizes[1:-1], guards.resolved(x.sizes[-1])), Window(
+        row + size, row + strides, row + dilations, padding
+    )
 
 
 def _convolution_by_operand(found: Product) -> Kernel:

@@ -9,6 +9,7 @@ import numpy as np
 from tfthaw.executor.cpu.products import as_images
 from tfthaw.executor.planning.selection import KernelCall, MatchContext
 from tfthaw.graph import ops, sizes
+from tfthaw.graph.decompositions.windows import is_narrow
 from tfthaw.graph.ir import Node, Operation, Value
 from tfthaw.graph.matching import function_of, made_by, scalar
 from tfthaw.graph.ops.neural import convolution, fixed_point
@@ -22,7 +23,6 @@ from tfthaw.kernels.cpu.simd.quantised.requantisation import Requantisation, can
 from tfthaw.kernels.dtypes import INT32, INT64, Array, is_byte
 
 LARGEST_TERM_SCALE = 2**20
-WIDEST_WINDOW = 257  # the kernels copy images with all their padding
 
 Scaling: TypeAlias = dict[str, Any]  # the arguments of a Requantisation after its bias
 Layer: TypeAlias = Callable[[], KernelCall]
@@ -92,8 +92,8 @@ def _has_kernel(product: Node) -> bool:
     if product.op is ops.matmul:
         return True
     *window, depth, outputs = weights.static_shape
-    is_narrow = all(taps * step <= WIDEST_WINDOW for taps, step in zip(window, attrs["dilations"], strict=True))
-    return x.rank <= 4 and is_narrow and (attrs["groups"] == 1 or (depth, outputs) == (1, attrs["groups"]))
+    has_plain_groups = attrs["groups"] == 1 or (depth, outputs) == (1, attrs["groups"])
+    return x.rank <= 4 and has_plain_groups and is_narrow(window, attrs["dilations"])
 
 
 def _filter(product: Node, context: MatchContext) -> ByteFilter | None:

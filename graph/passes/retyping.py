@@ -12,6 +12,7 @@ from tfthaw.graph import ops
 from tfthaw.graph.ir import Graph, Node, Value
 from tfthaw.graph.matching import made_by
 from tfthaw.graph.ops.neural import convolution, networks, pooling
+from tfthaw.graph.passes.unrolled_windows import can_unroll, unrolled
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.dtypes import FLOAT32, FLOAT64, INT32, Array
@@ -165,6 +166,8 @@ class _Retyper(Rewriter):
             return [_power(inputs[0], exponent)]
         if _is_double_softmax(node):
             return [_softmax(inputs[0], node.attrs["log"])]
+        if can_unroll(node):
+            return [unrolled(node, *inputs)]
         outputs = self.copy(node, inputs)
         made = outputs[0].node if node.op in (*_PRODUCTS, ops.cast) else None
         if made and made.op is node.op and (product := _whole_product(made)):
@@ -182,5 +185,5 @@ class _Retyper(Rewriter):
 
 
 def retype_for_kernels(graph: Graph) -> Graph:
-    finders = _is_widened, _is_double_softmax, _small_exponent, _whole_product
+    finders = _is_widened, _is_double_softmax, _small_exponent, _whole_product, can_unroll
     return _Retyper().apply(graph) if any(find(node) for node in graph.walk() for find in finders) else graph

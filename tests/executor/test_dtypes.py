@@ -9,6 +9,7 @@ from tfthaw.executor.planning import python_calls
 from tfthaw.graph import ops
 from tfthaw.graph.ops.neural import convolution, fixed_point, networks, pooling
 from tfthaw.importer.tensorflow.lowering.quantised.eight_bit import QuantizedMatMul
+from tfthaw.kernels.cpu.numeric.algebra import matmul
 from tfthaw.kernels.dtypes import from_name
 
 GEOMETRY = {"strides": (1, 1), "dilations": (1, 1), "padding": "same"}
@@ -113,6 +114,29 @@ def test_the_layers_of_a_quantised_network(both, zero_point, shift, low):
         return ops.concat(requantised(centred(gate, -9) * centred(y, 4), 7), y, axis=3)
 
     np.testing.assert_array_equal(*both(build, integers("int8", 2, 6, 5, 8)))
+
+
+@pytest.mark.parametrize("padding", ["same", ((0, 0), (0, 0)), ((2, 0), (0, 1))])
+@pytest.mark.parametrize(
+    ("kind", "dtype"),
+    [("max", "float64"), ("max", "int32"), ("max", "int64"), ("mean", "float64"), ("conv", "float64")],
+)
+def test_windows_of_wide_numbers(both, kind, dtype, padding):
+    def build(x):
+        if kind == "conv":
+            return convolution.conv(x, normal(dtype, 3, 2, 1, 5), strides=(2, 1), dilations=(1, 2), padding=padding)
+        return pooling.pool(x, reduction=kind, window=(3, 2), strides=(2, 1), padding=padding)
+
+    x = (normal("float64", 2, 7, 6, 5) * 99).astype(dtype)
+    if dtype == "float64":
+        x[0, 2, 3, 0], x[1, ..., 1] = np.nan, -np.inf
+    np.testing.assert_allclose(*both(build, x), 1e-13)
+
+
+def test_a_product_of_int64_is_exact_on_both_sides_of_the_limit_of_float64():
+    for limit in 2**23, 2**27:
+        a, b = integers("int64", 30, 64) % limit, integers("int64", 64, 40) % limit
+        np.testing.assert_array_equal(matmul(a, b, transpose_a=False, transpose_b=False), a @ b)
 
 
 def test_float64(both):

@@ -23,13 +23,14 @@ def unique(x: Array) -> tuple[Array, Array, Array]:
         firsts, places, counts = unique_integers(x)
     elif x.dtype.hasobject:
         firsts, places, counts = unique_integers(KeyIndex(True).rows(x, True))
-    elif x.dtype.kind == "f":
-        keys = (x + x.dtype.type(0)).view(f"i{x.itemsize}").astype(INT64, copy=False)  # adding zero makes -0 the same
+    elif x.dtype.kind != "c":
+        numbers = widen(x) + 0  # which makes -0 the same as 0
+        keys = numbers.view(f"i{numbers.itemsize}").astype(INT64, copy=False)
         missing = np.flatnonzero(x != x)
         keys[missing] = np.iinfo(INT64).max - missing  # no NaN equals another; these are the bits of no number
         firsts, places, counts = unique_integers(keys)
     else:
-        firsts, places, counts = _by_appearance(*np.unique(widen(x), True, True, True, equal_nan=False)[1:])
+        firsts, places, counts = _by_appearance(*np.unique(x, True, True, True, equal_nan=False)[1:])
     return x.take(firsts), places, counts
 
 

@@ -47,8 +47,8 @@ def arg_pool(x: Array, **geometry: Any) -> Array:
     largest, result = np.zeros(shape, x.dtype), np.full(shape, -1)
     for _, outputs, inputs in sliding.taps(axes):
         better = (x[inputs] > largest[outputs]) | (result[outputs] < 0)
-        np.copyto(largest[outputs], x[inputs], where=better)
-        np.copyto(result[outputs], places[inputs], where=better)
+        largest[outputs] = np.where(better, x[inputs], largest[outputs])
+        np.maximum(result[outputs], (places[inputs] + 1) * better - 1, out=result[outputs])  # later taps lie further on
     return result
 
 

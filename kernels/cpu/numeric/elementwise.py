@@ -136,6 +136,7 @@ BINARY: dict[str, Callable[[Array, Array], Any]] = {
 
 # Those that take far longer than joining their parts does, and the elements that repay a thread.
 SLOW, FEWEST_SLOW = {*special.UNARY, *special.BINARY, "angle", "next_after"}, 4096
+SLOW_FOR_COMPLEX = {"acos", "acosh", "asin", "asinh", "atan", "atanh", "expm1", "log1p", "pow"}
 
 COMPARE: dict[str, Callable[[Array, Array], Any]] = {
     "equal": np.equal,
@@ -153,7 +154,8 @@ def widen(x: Array) -> Array:
 
 
 def _computed(row: Callable[..., Any], function: str, *operands: Array) -> Any:
-    return in_parts(row, operands, FEWEST_SLOW) if function in SLOW else row(*operands)
+    is_slow = function in SLOW or (operands[0].dtype.kind == "c" and function in SLOW_FOR_COMPLEX)
+    return in_parts(row, operands, FEWEST_SLOW) if is_slow else row(*operands)
 
 
 def unary(x: Array, *, function: str) -> Any:

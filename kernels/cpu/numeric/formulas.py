@@ -9,8 +9,9 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from tfthaw.kernels.cpu.numeric import series_formulas, special_formulas
+from tfthaw.kernels.cpu.numeric import complex_formulas, series_formulas, special_formulas
 from tfthaw.kernels.cpu.numeric.assembly import TESTS, Term
+from tfthaw.kernels.cpu.numeric.complex_formulas import Complex
 from tfthaw.kernels.cpu.simd.elementwise.loops import Function
 
 Formulas: TypeAlias = dict[str, Callable[..., Any]]
@@ -30,11 +31,6 @@ DTYPE_NAMES = ("float32", "float64", "int32", "int64", "bool", *_WIDER, *_PARTS)
 # Their results need no rounding or wrapping.
 _CLOSED = {"maximum", "minimum", "relu", "select", "copy", "floor", "ceil", "round", "sign", "right_shift"}
 _CLOSED |= {"bitwise_and", "bitwise_or", "bitwise_xor", "truncate_mod"}
-
-
-class Complex(NamedTuple):
-    real: Term
-    imag: Term
 
 
 class Number(NamedTuple):
@@ -95,13 +91,6 @@ def _sign(x: Term) -> Term:
     return ((x > 0).to(x.dtype) - (x < 0).to(x.dtype)).where(x.equals(x), x)
 
 
-def _modulus(z: Complex) -> Term:
-    a, b = abs(z.real), abs(z.imag)
-    larger = a.apply("maximum", b)
-    ratio = (a.apply("minimum", b) / larger).where(larger > 0, 0)
-    return a.like(math.inf).where(a.equals(math.inf) | b.equals(math.inf), larger * (ratio * ratio + 1).apply("sqrt"))
-
-
 def _on_stored(function: str, on_parts: Callable[[Complex, Complex], Complex]) -> Callable[[Complex, Complex], Complex]:
     """Numbers that are stored are not taken apart for it."""
 
@@ -110,26 +99,6 @@ def _on_stored(function: str, on_parts: Callable[[Complex, Complex], Complex]) -
         return loaded(x.assembly.emit(function, a.real.dtype, x.dtype, (x, y))).form if x and y else on_parts(a, b)
 
     return formula
-
-
-def _product(a: Complex, b: Complex) -> Complex:
-    return Complex(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
-
-
-def _quotient(a: Complex, b: Complex) -> Complex:
-    """Smith's method, which squares nothing and so does not overflow."""
-    is_steep = abs(b.real) < abs(b.imag)
-    # Then both are multiplied by -i.
-    a, b = (Complex(z.imag.where(is_steep, z.real), (-z.real).where(is_steep, z.imag)) for z in (a, b))
-    ratio = b.imag.where(b.imag.equals(0), b.imag / b.real)
-    scale = b.real + b.imag * ratio
-    return Complex((a.real + a.imag * ratio) / scale, (a.imag - a.real * ratio) / scale)
-
-
-def _exponential(z: Complex) -> Complex:
-    root = (z.real * 0.5).apply("exp")  # the modulus may overflow where the parts do not
-    angle = z.imag.like(0).where(z.real.equals(-math.inf), z.imag)
-    return Complex(root * angle.apply("cos") * root, angle.where(angle.equals(0), root * angle.apply("sin") * root))
 
 
 _ORDERED: Formulas = {
@@ -173,15 +142,10 @@ _FLOAT: Formulas = _REAL | {
 _COMPLEX: Formulas = {
     "add": _on_stored("complex_add", lambda a, b: Complex(*map(operator.add, a, b))),
     "sub": _on_stored("complex_sub", lambda a, b: Complex(*map(operator.sub, a, b))),
-    "mul": _on_stored("complex_mul", _product),
-    "div": _quotient,
-    "square": lambda z: _product(z, z),
-    "reciprocal": lambda z: _quotient(Complex(z.real.like(1), z.real.like(0)), z),
+    "mul": _on_stored("complex_mul", complex_formulas.product),
+    **complex_formulas.FORMULAS,
     "neg": lambda z: Complex(-z.real, -z.imag),
     "conj": lambda z: Complex(z.real, -z.imag),
-    "exp": _exponential,
-    "abs": _modulus,
-    "angle": lambda z: special_formulas.ANY_FLOAT["atan2"](z.imag, z.real),
     "real": lambda z: z.real,
     "imag": lambda z: z.imag,
     "equal": lambda a, b: a.real.equals(b.real) & a.imag.equals(b.imag),

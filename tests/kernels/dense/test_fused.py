@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -98,7 +100,7 @@ def samples(dtype):
 
 
 def rounds_otherwise(function, dtype):
-    return dtype.kind == "c" and function in ("mul", "square", "div", "reciprocal", "abs")
+    return dtype.kind == "c" and function in ("mul", "square", "div", "reciprocal", "abs", "sqrt", "rsqrt")
 
 
 @pytest.mark.parametrize("function", ROUNDED_AS_NUMPY)
@@ -139,6 +141,29 @@ def test_complex_functions(function, dtype):
         a[:3], b[:3] = [1 + 1j, large, 1], [0, large + 1j * large, 2j]
     arguments = (a, b) if function in elementwise.BINARY else (a,)
     np.testing.assert_allclose(apply(function, *arguments), reference(function, *arguments), 5 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("function", ["log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "rsqrt", "sigmoid"])
+def test_transcendental_complex_functions(function, dtype):
+    """Against the C library: on both sides of each cut, at the ends of the range, and where parts are not finite."""
+    limits = np.finfo(dtype)
+    sizes = [0, 0.5, 1, 3, 30, *[limits.smallest_subnormal, 1e-20, limits.max, np.inf] * (function in ("log", "sqrt"))]
+    parts = np.array([*sizes, *np.negative(sizes, dtype=float), np.nan], limits.dtype)
+    grid = np.stack(np.meshgrid(parts, parts), -1).view(dtype).ravel()
+    z = np.concatenate([grid, normal(500, 2).view(np.complex64).ravel().astype(dtype) * 2])
+    result, expected = apply(function, z), elementwise.UNARY[function](z.astype(np.clongdouble)).astype(dtype)
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(np.isfinite(result), finite)
+    np.testing.assert_allclose(result[finite], expected[finite], 16 * limits.eps, limits.eps * (function == "log"))
+    if function in ("log", "sqrt"):
+        np.testing.assert_allclose(result.real, expected.real, 16 * limits.eps, limits.eps)
+        np.testing.assert_allclose(result.imag, expected.imag, 16 * limits.eps, limits.tiny)
+
+
+def test_the_error_function_of_float64():
+    x = np.concatenate([SPECIAL, np.linspace(-7, 7, 20_001), np.logspace(-300, 0, 999)])
+    np.testing.assert_allclose(apply("erf", x), [math.erf(each) for each in x], 4 * np.finfo(float).eps, 5e-324)
 
 
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64])

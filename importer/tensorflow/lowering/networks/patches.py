@@ -1,12 +1,12 @@
 """Ops that work on the separate elements of each window: patch extraction and morphological dilation."""
 
 import functools
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 from tfthaw.graph import ops
+from tfthaw.graph.decompositions.windows import is_narrow, span, views_by_tap
 from tfthaw.graph.ir import Value
 from tfthaw.importer.tensorflow.lowering.networks.windows import Layout
 from tfthaw.importer.tensorflow.registry import lowers
@@ -15,7 +15,6 @@ from tfthaw.kernels import dtypes, sliding
 Steps = Sequence[int]
 
 MOST_UNROLLED_TAPS = 1024
-WIDEST_PADDED_WINDOW = 256  # the padding for a wider one may be far larger than the image
 
 
 class Windows:
@@ -56,17 +55,9 @@ class Windows:
         return ops.reshape(ops.scatter(rows, self.index, patches, axis=1)[:, :-1], ops.shape(self.x))
 
 
-def _span(size: Value, extent: int, stride: int, pair: tuple[int, int] | None) -> tuple[Value, Any]:
-    """The number of windows along an axis, whose size may be unknown, and the padding before. No pair means "same"."""
-    if pair is None:
-        places = (size + (stride - 1)) // stride
-        return places, ops.apply("maximum", (places - 1) * stride + extent - size, 0) // 2
-    return ops.apply("maximum", (size + (sum(pair) - extent)) // stride + 1, 0), pair[0]
-
-
 def _coordinates(size: Value, window: int, stride: int, dilation: int, pair: tuple[int, int] | None) -> Value:
     """[outputs, window] along one axis."""
-    places, before = _span(size, sliding.extent(window, dilation), stride, pair)
+    places, before = span(size, sliding.extent(window, dilation), stride, pair)
     return (ops.iota(places) * stride - before)[:, None] + ops.iota(window) * dilation
 
 
@@ -104,18 +95,9 @@ class _Dilation:
     def tap_by_tap(self) -> Value:
         """The result for floats, in no more memory than it needs itself."""
         sliding.output_sizes(self.padding, self.x.dims[1:-1], self.window, self.strides, self.rates)  # as a check
-        paddings, reaches = [], []
-        for axis, (window, stride, rate) in enumerate(zip(self.window, self.strides, self.rates, strict=True)):
-            size, extent = ops.as_index(ops.dim(self.x, 1 + axis)), sliding.extent(window, rate)
-            places, before = _span(size, extent, stride, None if self.padding == "same" else (0, 0))
-            reaches.append(ops.apply("maximum", (places - 1) * stride + 1, 0))
-            paddings += [before, ops.apply("maximum", reaches[-1] + (extent - 1) - size - before, 0)]
-        margins = ops.reshape(ops.vector([0, 0, *paddings, 0, 0]), [4, 2])
-        padded, best = ops.pad(self.x, margins, ops.constant(-math.inf, self.x.dtype)), self.lowest
-        for tap in itertools.product(*map(range, self.window)):
-            starts = [place * rate for place, rate in zip(tap, self.rates, strict=True)]
-            stops = ops.vector([reach + start for reach, start in zip(reaches, starts, strict=True)])
-            sums = ops.slice_(padded, starts, stops, axes=(1, 2), steps=tuple(self.strides)) + self.filter[tap]
+        best = self.lowest
+        for tap, view in views_by_tap(self.x, self.window, self.strides, self.rates, self.padding, -math.inf).items():
+            sums = view + self.filter[tap]
             best = ops.where(sums > best, sums, best)
         return best
 
@@ -123,8 +105,8 @@ class _Dilation:
 @lowers()
 def Dilation2D(x: Value, filter: Value, *, strides: Steps, rates: Steps, padding: str) -> Value:
     dilation = _Dilation(x, filter, strides, rates, padding)
-    is_narrow = max(map(sliding.extent, dilation.window, dilation.rates)) <= WIDEST_PADDED_WINDOW
-    if dtypes.is_float(x.dtype) and is_narrow and 0 < math.prod(dilation.window) <= MOST_UNROLLED_TAPS:
+    is_small = 0 < math.prod(dilation.window) <= MOST_UNROLLED_TAPS and is_narrow(dilation.window, dilation.rates)
+    if dtypes.is_float(x.dtype) and is_small:
         return dilation.tap_by_tap()
     return ops.reduce(dilation.sums(), reduction="max", axes=(3,))
 

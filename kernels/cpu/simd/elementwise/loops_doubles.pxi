@@ -93,11 +93,13 @@ cdef void double_unary(Function function, double* out, const double* x, Py_ssize
         map_doubles(doubles.log1p, out, x, count)
     elif function == TANH:
         map_doubles(doubles.tanh, out, x, count)
+    elif function == ERF:
+        map_doubles(doubles.erf, out, x, count)
     elif function == SIN or function == COS:
         sines(out, x, function == COS, count)
     else:
         for i in range(count):
-            out[i] = math.erf(x[i]) if function == ERF else math.erfc(x[i])
+            out[i] = math.erfc(x[i])
 
 
 cdef void double_arithmetic(

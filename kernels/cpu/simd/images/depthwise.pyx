@@ -237,8 +237,8 @@ def _source_lanes(groups, depth, outputs):
 
 
 def suits(groups, depth, outputs, stride):
-    if groups == 1:  # a filter on a grey picture
-        return depth == stride == 1 and 4 * outputs <= LANES
+    if groups == 1:  # a filter on a picture
+        return stride == 1 and 4 * outputs <= LANES and (depth == 1 or depth * outputs <= 8)
     is_narrow = depth == 1 or outputs < groups * LANES
     return is_narrow and depth < LANES and _source_lanes(groups, depth, outputs).max() < LANES
 

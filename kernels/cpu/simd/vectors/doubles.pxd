@@ -1,6 +1,6 @@
 """Vectors of float64, and elementary functions on them that are within a few ulp.
 
-The polynomials are Taylor series. Where a function takes `terms`, fewer serve a result that is rounded to float32.
+Most polynomials are Taylor series. Where a function takes `terms`, fewer serve a result that is rounded to float32.
 """
 
 from libc.math cimport INFINITY, NAN
@@ -96,6 +96,22 @@ cdef inline vdouble expm1(vdouble x) noexcept nogil:
     return select(equal(n, splat(0)), from_bits(bits(small) | sign_of(x)), splat(2) * fma(
         small, half_scale, half_scale - splat(0.5)
     ))
+
+
+cdef inline vdouble erf(vdouble x) noexcept nogil:
+    """From 6 on it is 1. Below, the polynomial in x / (x + 3) is Chebyshev's fit of -log(erfc(x)) / (x (x + 3))."""
+    cdef double[21] coefficients = [
+        0.37612638903183754, 0.26049338333572114, 0.3083178099107901, 0.136161786392514, -0.041642471715099966,
+        -0.08770290037193422, -0.008014638803848381, 0.06670517333099156, 0.043066736937459445, -0.04662712147916382,
+        -0.0071191368088016375, -0.21430762789014232, 0.7771856275915973, -1.8073740442574535, 3.5837077295182502,
+        -5.48411648094288, 6.016254617871449, -4.614947339477114, 2.400087806621814, -0.7766300920882031,
+        0.12027870419896376,
+    ]
+    cdef vdouble size = smaller(splat(6), absolute(x)), t = size / (size + splat(3)), total = splat(coefficients[20])
+    cdef int k
+    for k in range(9, -1, -1):  # two terms a turn, or the compiler would not unroll it
+        total = fma(fma(total, t, splat(coefficients[2 * k + 1])), t, splat(coefficients[2 * k]))
+    return from_bits(bits(absolute(expm1(-total * size * (size + splat(3))))) | sign_of(x))
 
 
 cdef inline vdouble tanh(vdouble x) noexcept nogil:
