@@ -14,6 +14,10 @@ cnp.import_array()
 cdef enum:
     ALIGNMENT = 64
 
+# glibc keeps freed memory up to twice the largest block that it has seen freed. Without such a block, the results of
+# each run would go back to the system and be faulted in again by the next. This one is never touched.
+np.empty(31 << 20, np.uint8)
+
 
 cdef cnp.ndarray aligned_bytes(Py_ssize_t nbytes):
     limits.check_memory(nbytes, "the run")
