@@ -13,7 +13,7 @@ from tfthaw.kernels.cpu.indexed.orderings import SearchSorted, TopK
 from tfthaw.kernels.cpu.numeric.scans import Scan
 from tfthaw.kernels.cpu.runtime.operands import INDEX_DTYPES
 from tfthaw.kernels.cpu.simd.lines.axis_reductions import ArgReduce, Reduce
-from tfthaw.kernels.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64
+from tfthaw.kernels.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, is_half
 
 FLOATS = (FLOAT32, FLOAT64)
 NUMBERS = (*FLOATS, INT32, INT64, np.dtype(np.uint8))  # those of runtime/numbers.pxd
@@ -49,7 +49,7 @@ def arg_reduce(node: Node, context: MatchContext) -> KernelCall | None:
 
 def scan(node: Node, context: MatchContext) -> KernelCall | None:
     (x,), attrs = node.inputs, node.attrs
-    if x.dtype not in (FLOATS if attrs["reduction"] == "logsumexp" else NUMBERS):
+    if x.dtype not in (FLOATS if attrs["reduction"] == "logsumexp" else NUMBERS) and not is_half(x.dtype):
         return None
     kernel = Scan(attrs["reduction"], x.dtype, *_around(x, attrs["axis"]), attrs["exclusive"], attrs["reverse"])
     return KernelCall(kernel, [x])

@@ -139,6 +139,18 @@ def test_a_product_of_int64_is_exact_on_both_sides_of_the_limit_of_float64():
         np.testing.assert_array_equal(matmul(a, b, transpose_a=False, transpose_b=False), a @ b)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("reduction", ["sum", "prod", "logsumexp"])
+@pytest.mark.parametrize(("axis", "exclusive", "reverse"), [(0, False, True), (1, True, False), (1, False, False)])
+def test_scans_in_half_precision_round_at_each_step(both, dtype, reduction, axis, exclusive, reverse):
+    x = normal(dtype, 9, 600)
+    x[0, 50], x[1, 50], x[2, :3], x[3, 90] = np.inf, np.inf, -np.inf, np.nan
+    result, expected = both(
+        lambda x: ops.scan(x, reduction=reduction, axis=axis, exclusive=exclusive, reverse=reverse), x
+    )
+    np.testing.assert_array_equal(result.astype(float), expected.astype(float))
+
+
 def test_float64(both):
     def build(x, y):
         hidden = ops.apply("tanh", ops.matmul(x, normal("float64", 7, 9)) + 1)

@@ -1,12 +1,13 @@
 """Running sums, products and log-sum-exps. Each line is taken in order, so that it rounds as TensorFlow's does."""
 
 from cython cimport floating
-from libc.math cimport INFINITY, exp, fabs, log, log1p
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.math cimport INFINITY, exp, expf, fabs, fabsf, log, log1p, log1pf
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint16_t
 
 from tfthaw.kernels.cpu.runtime.kernel cimport OK, Status
 from tfthaw.kernels.cpu.runtime.numbers cimport FLOAT32, INT32, INT64, UINT8, Number, number, number_of
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, ceil_div, divide
+from tfthaw.kernels.cpu.simd.vectors.half cimport narrow_bfloat16, narrow_float16, widen_bfloat16, widen_float16
 
 cdef extern from "specialise.h":
     pass
@@ -105,25 +106,57 @@ cdef void scan_logarithms(
                 out[at + lag + k] = <floating>(largest[k] + term)
 
 
+cdef void scan_halves(
+    const Lines* s, bint is_brain, uint16_t* out, const uint16_t* x, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    """For float16 and bfloat16, in which each total is rounded."""
+    cdef uint16_t[BAND] totals
+    cdef Py_ssize_t step = -s.inner if s.reverse else s.inner, unit, at, columns, k
+    cdef float identity = -INFINITY if s.is_logarithmic else s.multiplies, a, b
+    for unit in range(start, stop):
+        k = unit % s.bands * BAND
+        at, columns = (unit // s.bands * s.length + (s.length - 1) * s.reverse) * s.inner + k, min(BAND, s.inner - k)
+        for k in range(columns):
+            totals[k] = narrow_bfloat16(identity) if is_brain else narrow_float16(identity)
+        for _ in range(s.length):
+            for k in range(columns):
+                out[at + k] = totals[k]
+                a = widen_bfloat16(totals[k]) if is_brain else widen_float16(totals[k])
+                b = widen_bfloat16(x[at + k]) if is_brain else widen_float16(x[at + k])
+                if s.is_logarithmic:
+                    a = max(a, b) + log1pf(1 if a == b else expf(-fabsf(a - b)))
+                else:
+                    a = a * b if s.multiplies else a + b
+                totals[k] = narrow_bfloat16(a) if is_brain else narrow_float16(a)
+                if not s.exclusive:
+                    out[at + k] = totals[k]
+            at += step
+
+
 cdef class Scan(RangeKernel):
     cdef Number type
     cdef Lines lines
+    cdef bint is_half, is_brain
 
     def __init__(self, str function, dtype, outer, length, inner, bint exclusive=False, bint reverse=False):
         self.lines.multiplies, self.lines.exclusive, self.lines.reverse = function == "prod", exclusive, reverse
         self.lines.is_logarithmic = function == "logsumexp"
-        self.type, self.sizes, self.setup_bytes = number_of(dtype), (outer, length, inner), sizeof(Lines)
+        self.is_half, self.is_brain = dtype.itemsize == 2, dtype.name == "bfloat16"
+        self.type = FLOAT32 if self.is_half else number_of(dtype)
+        self.sizes, self.setup_bytes = (outer, length, inner), sizeof(Lines)
 
     cdef double prepare(self, void* memory, const Py_ssize_t* sizes) noexcept nogil:
         cdef Lines* s = <Lines*>memory
         s[0] = self.lines
         s.length, s.inner, s.bands = sizes[1], sizes[2], ceil_div(sizes[2], BAND)
-        cdef double cycles = (30.0 if s.is_logarithmic else 1.0) * sizes[0] * s.length * s.inner
+        cdef double cycles = (30.0 if s.is_logarithmic or self.is_half else 1.0) * sizes[0] * s.length * s.inner
         return divide(&s.work, sizes[0] * s.bands if s.length else 0, cycles)
 
     cdef Status run_range(self, const Work* work, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef const Lines* s = <const Lines*>work
-        if s.is_logarithmic and self.type == FLOAT32:
+        if self.is_half:
+            scan_halves(s, self.is_brain, <uint16_t*>operands[1], <uint16_t*>operands[0], start, stop)
+        elif s.is_logarithmic and self.type == FLOAT32:
             scan_logarithms(s, <float*>operands[1], <float*>operands[0], start, stop)
         elif s.is_logarithmic:
             scan_logarithms(s, <double*>operands[1], <double*>operands[0], start, stop)

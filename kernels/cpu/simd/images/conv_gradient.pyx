@@ -14,6 +14,7 @@ from tfthaw.kernels.cpu.simd.vectors.vector cimport LANES, accumulate, load_up_t
 
 cdef enum:
     BLOCK_PIXELS = 192  # all taps and channels are summed over so many while they are in cache
+    CHAINS = 4
 
 cdef struct Setup:
     Work work
@@ -66,6 +67,29 @@ cdef inline void add_tile(
             out += outputs
 
 
+cdef inline void add_vector(
+    const Block* block, float* out, Py_ssize_t channel, Py_ssize_t column, bint is_depthwise, Py_ssize_t count
+) noexcept nogil:
+    """A tile of one vector. Pixels are dealt out to several sums, or each multiply-add would wait for the last."""
+    cdef vfloat[CHAINS] sums
+    cdef Py_ssize_t run, done, i
+    cdef const float* pixel
+    cdef const float* gradient
+    for i in range(CHAINS):
+        sums[i] = splat(0)
+    for run in range(block.count):
+        pixel, gradient = block.runs[run].pixel + channel, block.runs[run].gradient + column
+        for done from 0 <= done < block.runs[run].length by CHAINS:
+            for i in range(CHAINS):
+                if done + i == block.runs[run].length:
+                    break
+                sums[i] = accumulate(
+                    load_up_to(pixel, count) if is_depthwise else splat(pixel[0]), load_up_to(gradient, count), sums[i]
+                )
+                pixel, gradient = pixel + block.pixel_step, gradient + block.outputs
+    store_up_to(out, load_up_to(out, count) + ((sums[0] + sums[1]) + (sums[2] + sums[3])), count)
+
+
 cdef inline void add_panel(
     const Block* block, float* out, Py_ssize_t channel, Py_ssize_t column, Py_ssize_t rows, Py_ssize_t end, int height
 ) noexcept nogil:
@@ -77,6 +101,9 @@ cdef inline void add_panel(
         elif TILE_VECTORS > 2 and end - column >= 2 * LANES:
             taken = 2 * LANES
             add_tile(block, out + column, channel, column, rows, height, 2, LANES)
+        elif rows == 1:
+            taken = LANES
+            add_vector(block, out + column, channel, column, height == 0, end - column)
         else:
             taken = LANES
             add_tile(block, out + column, channel, column, rows, height, 1, end - column)

@@ -98,6 +98,13 @@ cdef inline bint is_word(uint8_t byte) noexcept nogil:
     return <uint8_t>((byte | 32) - 97) < 26 or <uint8_t>(byte - 48) < 10 or byte == 95
 
 
+cdef inline bint fails_at_once(const Instruction* step, uint8_t byte, const uint8_t* ascii, bint whole) noexcept nogil:
+    """Before this byte. Such a choice is not worth remembering."""
+    if step.opcode == CHARACTER:
+        return byte < 0x80 and not ascii[128 * step.first + byte]
+    return step.opcode == END or (step.opcode == MATCH and whole)
+
+
 @cython.final
 cdef class Matcher:
     """The state of one call."""
@@ -165,7 +172,8 @@ cdef class Matcher:
                 passes = visit[0] != self.search_number
                 if passes:
                     visit[0] = self.search_number
-                    (<Pending*>self.pending.extend(sizeof(Pending)))[0] = Pending(step.second, at)
+                    if at == size or not fails_at_once(code + step.second, data[at], ascii, whole):
+                        (<Pending*>self.pending.extend(sizeof(Pending)))[0] = Pending(step.second, at)
                     step = code + step.first
                     continue
             elif step.opcode == MATCH:
