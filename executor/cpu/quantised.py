@@ -93,7 +93,7 @@ def _has_kernel(product: Node) -> bool:
         return True
     *window, depth, outputs = weights.static_shape
     has_plain_groups = attrs["groups"] == 1 or (depth, outputs) == (1, attrs["groups"])
-    return x.rank <= 4 and has_plain_groups and is_narrow(window, attrs["dilations"])
+    return x.rank <= 4 and has_plain_groups and is_narrow(window, attrs["dilations"], attrs["padding"])
 
 
 def _filter(product: Node, context: MatchContext) -> ByteFilter | None:

@@ -19,8 +19,10 @@ def span(size: Value, extent: int, stride: int, pair: tuple[int, int] | None) ->
     return ops.apply("maximum", (size + (sum(pair) - extent)) // stride + 1, 0), pair[0]
 
 
-def is_narrow(window: Sequence[int], dilations: Sequence[int]) -> bool:
-    return max(map(sliding.extent, window, dilations)) <= WIDEST_PADDED_WINDOW
+def is_narrow(window: Sequence[int], dilations: Sequence[int], padding: sliding.Padding = "same") -> bool:
+    """Whether a padded copy of the image is affordable."""
+    margins = () if padding == "same" else map(max, padding)
+    return max([*map(sliding.extent, window, dilations), *margins]) <= WIDEST_PADDED_WINDOW
 
 
 def views_by_tap(

@@ -25,7 +25,7 @@ def can_unroll(node: Node) -> bool:
         return False
     *window, depth, outputs = node.inputs[1].static_shape
     is_depthwise = depth == 1 and attrs["groups"] == outputs > 1
-    return is_depthwise and math.prod(window) <= MOST_TAPS and is_narrow(window, attrs["dilations"])
+    return is_depthwise and math.prod(window) <= MOST_TAPS and is_narrow(window, attrs["dilations"], attrs["padding"])
 
 
 def unrolled(node: Node, x: Value, filter: Value | None = None) -> Value:

@@ -9,7 +9,6 @@ from tfthaw.graph import ops
 from tfthaw.graph.decompositions.resampling import clamp, round_half_away
 from tfthaw.graph.gradients.markers import differentiated_as
 from tfthaw.graph.ir import Value
-from tfthaw.importer.tflite.constants import contents_of
 from tfthaw.importer.tflite.registry import Call
 from tfthaw.kernels.dtypes import FLOAT32, INT32, Array
 
@@ -57,13 +56,12 @@ def as_multiplied(x: Value, call: Call, weights: int, asymmetric: bool, first_ax
 
 def integer_weights(call: Call, output_axis: int) -> Array | None:
     """The second input, if products with it are better summed in integers."""
-    tensor = call.operator.operands[1]
-    parameters = tensor.quantisation
-    if call.importer.arithmetic != "integer" or call.dtype != FLOAT32 or not tensor.stored or tensor.blocks:
+    given, parameters = call.inputs[1], call.operator.operands[1].quantisation
+    if call.importer.arithmetic != "integer" or call.dtype != FLOAT32 or given is None or given.const is None:
         return None
-    if parameters is None or tensor.dtype != np.int8 or parameters.zero_points.any():
+    if parameters is None or given.dtype != np.int8 or parameters.zero_points.any():
         return None
-    weights = contents_of(tensor)
+    weights = given.array
     if weights.ndim < 2 or not weights.size or (parameters.is_per_axis and parameters.axis != output_axis):
         return None
     return weights if weights.size // weights.shape[output_axis] in INTEGER_DEPTHS else None

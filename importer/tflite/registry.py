@@ -38,6 +38,7 @@ class Call:
 
     operator: Operator
     importer: Importer
+    inputs: Sequence[Value | None]  # in the dtypes of the file; a feed or an edit may have replaced a stored one
     states: dict[int, Value] = field(default_factory=dict)  # the new values of the inputs that are state, by position
 
     @property

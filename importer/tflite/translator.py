@@ -87,8 +87,8 @@ class Translator:
         inputs = [next(given) if tensor else None for tensor in operator.inputs]
         handles = {k: value for k, value in enumerate(inputs) if value and operator.inputs[k] in self.states}
         inputs = [state.read(value) if k in handles else value for k, value in enumerate(inputs)]  # type: ignore[arg-type]
-        call = Call(operator, self)
-        outputs = self._compute(call, lowering, inputs)
+        call = Call(operator, self, inputs)
+        outputs = self._compute(call, lowering)
         for position in sorted(call.states.keys() & handles.keys()):
             state.assign(handles[position], call.states[position])
         if len(outputs) != len(operator.outputs):
@@ -98,8 +98,8 @@ class Translator:
                 raise ShapeError(f"the file declares {tensor.name!r} as {tensor.type_name}, but it is {value.type}")
         return outputs
 
-    def _compute(self, call: Call, lowering: Lowering, inputs: Sequence[Value | None]) -> Sequence[Value]:
-        operator = call.operator
+    def _compute(self, call: Call, lowering: Lowering) -> Sequence[Value]:
+        operator, inputs = call.operator, call.inputs
         quantised = [tensor for tensor in (*operator.operands, *operator.outputs) if tensor.is_quantised]
         if not quantised or lowering.operands == "raw":
             return call.apply(lowering.function, inputs) or ()

@@ -133,6 +133,18 @@ def test_windows_of_wide_numbers(both, kind, dtype, padding):
     np.testing.assert_allclose(*both(build, x), 1e-13)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float64"])
+def test_a_vast_padding_is_not_written_out(dtype):
+    """It would take terabytes."""
+    far, x = 10**6, integers("int8", 1, 1, 1, 4).astype(dtype)
+    filter = integers("int8", 1, 1, 1, 4).astype("int32" if dtype == "int8" else dtype)
+    geometry = {"strides": (far, far), "dilations": (1, 1), "padding": ((far, far), (far, far))}
+    program = traced_program(
+        lambda x: [convolution.conv(ops.cast(x, dtype=filter.dtype), filter, **geometry)], (x.dtype, x.shape)
+    )
+    np.testing.assert_array_equal(program.run([x])[0], np.pad(x * filter, ((0, 0), (1, 1), (1, 1), (0, 0))))
+
+
 def test_a_product_of_int64_is_exact_on_both_sides_of_the_limit_of_float64():
     for limit in 2**23, 2**27:
         a, b = integers("int64", 30, 64) % limit, integers("int64", 64, 40) % limit

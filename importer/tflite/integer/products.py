@@ -67,8 +67,7 @@ def _requantised(sums: Value, bias: Value | None, factor: np.ndarray, call: Call
 @integer_kernel("DEPTHWISE_CONV_2D")
 def CONV_2D(x: Value, filter: Value, bias: Value | None = None, *, call: Call) -> Value:
     convolve = functools.partial(networks.convolve, call=call)
-    has_plain_groups = x.shape and filter.shape and x.shape[-1] == filter.shape[-1]
-    if has_plain_groups and (operands := _integer_operands(x, filter, call)):
+    if networks.suits_byte_kernels(x, filter, call) and (operands := _integer_operands(x, filter, call)):
         sums = convolve(*operands)
     else:
         # A back end may convolve by Winograd's transform, whose rounding errors would reach whole units in float32.

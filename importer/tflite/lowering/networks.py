@@ -9,6 +9,7 @@ import numpy as np
 from tfthaw.errors import GraphError, UnsupportedError
 from tfthaw.graph import ops
 from tfthaw.graph.decompositions.resampling import clamp
+from tfthaw.graph.decompositions.windows import is_narrow
 from tfthaw.graph.ir import Value
 from tfthaw.graph.ops.neural import convolution, networks, pooling
 from tfthaw.importer.tensorflow.lowering.networks.activations import LeakyRelu, Relu, Relu6, gelu
@@ -55,6 +56,13 @@ def convolve(x: Value, filter: Value, call: Call, **changes: Any) -> Value:
     return convolution.conv(x, ops.transpose(filter, order=order), **geometry(call) | changes)
 
 
+def suits_byte_kernels(x: Value, filter: Value, call: Call) -> bool:
+    """They pad a copy of the image, and take no groups but those of one input and one output."""
+    if not (x.shape and filter.shape and all(filter.shape)) or x.shape[-1] != filter.shape[-1]:
+        return False
+    return is_narrow(filter.static_shape[1:3], geometry(call)["dilations"])
+
+
 def convolve_transposed(x: Value, filter: Value, shape: Value, attrs: dict[str, Any]) -> Value:
     """The filter is [spatial..., out, in]. The batch is that of `x`, whatever the file was made with."""
     shape = ops.vector([ops.dim(x, 0), ops.with_rank(shape, 1, "the output's shape")[1:]])
@@ -66,7 +74,7 @@ def CONV_2D(x: Value, filter: Value, bias: Value | None = None, *, activation: i
     weights = call.operator.operands[1].quantisation
     is_per_channel = weights is not None and len(set(weights.scales.tolist())) > 1
     attrs, image = geometry(call), ops.with_rank(x, 4, "the input").dims[1:3]
-    if integer_weights(call, 0) is None or not all(image):
+    if integer_weights(call, 0) is None or not all(image) or not suits_byte_kernels(x, filter, call):
         return _finished(convolve(as_multiplied(x, call, 1, is_per_channel, 1), filter, call), bias, activation)
     # The padding is rounded with the image, and so becomes its zero point.
     pairs = sliding.resolve_padding(
