@@ -46,8 +46,12 @@ def _reciprocal(z: Complex) -> Complex:
     return _quotient(Complex(z.real.like(1), z.real.like(0)), z)
 
 
-def _one_plus(z: Complex) -> Complex:
-    return Complex(z.real + 1, z.imag)
+def _sigmoid(z: Complex) -> Complex:
+    """By whichever of exp(z) and exp(-z) cannot overflow."""
+    is_left = z.real < 0
+    power = _exponential(Complex(-abs(z.real), z.imag.where(is_left, -z.imag)))
+    above = Complex(power.real.where(is_left, 1), power.imag.where(is_left, 0))
+    return _quotient(above, Complex(power.real + 1, power.imag))
 
 
 def _angle(z: Complex) -> Any:
@@ -100,7 +104,8 @@ def _tanh(z: Complex) -> Complex:
     limit = _FLAT[z.real.dtype]
     x, sine, cosine = z.real.apply("maximum", -limit).apply("minimum", limit), z.imag.apply("sin"), z.imag.apply("cos")
     sinh = ANY_FLOAT["sinh"](x)
-    square, is_flat = sinh * sinh + cosine * cosine, abs(x).equals(limit)
+    is_flat = abs(x).equals(limit) & ((abs(z.imag) < math.inf) | abs(z.real).equals(math.inf))
+    square = sinh * sinh + cosine * cosine
     real = (x / limit).where(is_flat, sinh * ANY_FLOAT["cosh"](x) / square)
     return Complex(real, odd(x.like(0), sine * cosine).where(is_flat, sine * cosine / square))
 
@@ -128,7 +133,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "log": _logarithm,
     "reciprocal": _reciprocal,
     "rsqrt": lambda z: _reciprocal(_square_root(z)),
-    "sigmoid": lambda z: _reciprocal(_one_plus(_exponential(Complex(-z.real, -z.imag)))),
+    "sigmoid": _sigmoid,
     "sin": _circular(_sinh),
     "sinh": _sinh,
     "sqrt": _square_root,

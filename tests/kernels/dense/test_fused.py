@@ -161,6 +161,16 @@ def test_transcendental_complex_functions(function, dtype):
         np.testing.assert_allclose(result.imag, expected.imag, 16 * limits.eps, limits.tiny)
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("function", ["tan", "tanh", "sigmoid"])
+def test_complex_functions_far_out_on_their_plateaus(function, dtype):
+    parts = np.array([0.6, 50, -50, 1500, -1500, np.inf, -np.inf, np.nan], np.finfo(dtype).dtype)
+    z = np.stack(np.meshgrid(parts, parts), -1).view(dtype).ravel()
+    z = z[np.isfinite(z.real)] if function == "sigmoid" else z
+    expected = elementwise.UNARY[function](z.astype(np.clongdouble)).astype(dtype)
+    np.testing.assert_allclose(apply(function, z), expected, 16 * np.finfo(dtype).eps, np.finfo(dtype).tiny)
+
+
 def test_the_error_function_of_float64():
     x = np.concatenate([SPECIAL, np.linspace(-7, 7, 20_001), np.logspace(-300, 0, 999)])
     np.testing.assert_allclose(apply("erf", x), [math.erf(each) for each in x], 4 * np.finfo(float).eps, 5e-324)
