@@ -20,8 +20,8 @@ def written(case):
     return writing.write(case, random), {INPUT: writing.draw(case.subgraphs[0][0][0], random)}
 
 
-def window(down=1, across=1):
-    return {"padding": SAME, "strideH": 1, "strideW": 1, "dilationHFactor": down, "dilationWFactor": across}
+def window(down=1, across=1, stride=1):
+    return {"padding": SAME, "strideH": 1, "strideW": stride, "dilationHFactor": down, "dilationWFactor": across}
 
 
 def dynamic_convolution(channels, **options):
@@ -36,8 +36,12 @@ def depthwise(**options):
 
 @pytest.mark.parametrize(
     "case",
-    [dynamic_convolution(32, **window()), dynamic_convolution(16, **window(400, 400)), depthwise(**window(1, 128))],
-    ids=["groups", "dilation", "depthwise dilation"],
+    [
+        pytest.param(dynamic_convolution(32, **window()), id="groups"),
+        pytest.param(dynamic_convolution(16, **window(400, 400)), id="dilation"),
+        pytest.param(depthwise(**window(1, 128)), id="depthwise dilation"),
+        pytest.param(depthwise(**window(stride=2**31 - 1)), id="depthwise stride"),
+    ],
 )
 def test_rare_convolutions_are_compiled_and_small(case, monkeypatch):
     file, feeds = written(case)
@@ -68,3 +72,12 @@ def test_weights_of_dynamic_range_can_be_fed_and_fixed(case):
     result, stored = model.run([OUTPUT, WEIGHTS], feeds)
     np.testing.assert_allclose(model.run(OUTPUT, feeds | {WEIGHTS: -stored}), -result, 1e-5, 1e-4)
     np.testing.assert_allclose(model.replace(WEIGHTS, -stored).run(OUTPUT, feeds), -result, 1e-5, 1e-4)
+
+
+@pytest.mark.parametrize("asymmetric", [False, True])
+def test_a_gradient_passes_through_the_rounding(asymmetric):
+    operands = [real(3, 70), weights(4, 70, scale=0.5)]
+    file, feeds = written(op("FULLY_CONNECTED", operands, table="FullyConnected", asymmetricQuantizeInputs=asymmetric))
+    model = tfthaw.load(file)
+    expected = np.tile(model.run(WEIGHTS).sum(0) * 0.5, (3, 1))
+    np.testing.assert_array_equal(model.gradients(OUTPUT, INPUT, feeds)[0], expected)
