@@ -35,6 +35,8 @@ def _parts(node: Node) -> list[tuple[Value, Node | None]]:
         return []
     joined = made_by(x, ops.concat)
     blocks = joined.inputs if joined and joined.attrs["axis"] in (-1, x.rank - 1) else [x]
+    if any(block.shape is None for block in blocks):
+        return []
     parts = [(block, _repeated_rows(block, weights.static_shape[1])) for block in blocks]
     return parts if all(block.dims[-1] for block in blocks) and any(gather for _, gather in parts) else []
 

@@ -31,3 +31,12 @@ def test_edges_never_hold_their_nodes_features():
     arrays[2][5] = 20
     with pytest.raises(BadIndexError):
         program.run(arrays)
+
+
+def test_a_block_of_unknown_rank_is_left_alone():
+    def build(x):
+        (either,) = ops.branch(x[0, 0] > 0, [lambda: [x[0]], lambda: [x]])
+        return [ops.concat(x, either, axis=1) @ ops.constant(WEIGHTS[:4])]
+
+    (result,) = traced_program(build, (FLOAT, (1, 2))).run([np.ones((1, 2), FLOAT)])
+    np.testing.assert_allclose(result, WEIGHTS[:4].sum(0, keepdims=True), 1e-5, 1e-5)
