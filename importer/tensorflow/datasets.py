@@ -140,7 +140,8 @@ def remembering(handle: Value, key: Value) -> Iterator[None]:
 
 def _may_differ(node: Node) -> bool:
     is_lookup = node.op.works_on == "table" and node.effect is Effect.READ
-    return not (node.effect is Effect.NONE or node.regions or is_lookup or node.op in (control.assert_, control.fail))
+    is_harmless = node.op in (control.assert_, control.fail, *memos.OPS)
+    return not (node.effect is Effect.NONE or node.regions or is_lookup or is_harmless)
 
 
 def _uses_feeds(values: Sequence[Value]) -> bool:
@@ -155,16 +156,43 @@ def _uses_feeds(values: Sequence[Value]) -> bool:
     return False
 
 
-def once(build: Callable[[], Element]) -> Element:
+def _memory_for(build: Callable[[], Element]) -> _Memory | None:
+    """With a new place, if what `build` gives may be kept."""
     memory = _memory.get()
     if memory is None or memory.scope is not builder.current():
-        return build()
+        return None
     graph, outlives_run = builder.trace(build), memory.handle.resource is not None
     if any(map(_may_differ, graph.walk())) or (outlives_run and _uses_feeds(graph.captures)):
         memory.scope = None
-        return build()
+        return None
     memory.places += 1
-    return memos.remembered(memory.handle, memory.key, memory.places, build)
+    return memory
+
+
+def once(build: Callable[[], Element]) -> Element:
+    memory = _memory_for(build)
+    return memos.remembered(memory.handle, memory.key, memory.places, build) if memory else build()
+
+
+def resumable(
+    state_at: Callable[[Value], Element], advance: Callable[[Value, Element], Element]
+) -> Callable[[Value], Element]:
+    """The element function of a dataset that has a state. `advance` gives the next state and then the element.
+
+    An iterator keeps the last state, so that it need not start from the first element in each run.
+    """
+    outer = _memory.get()
+    memory = _memory_for(lambda: state_at(control.stand_in(index(0).type))) if outer and outer.handle.resource else None
+    place = memory.places if memory else 0
+
+    def element(k: Value) -> Element:
+        state = memos.remembered(memory.handle, k, place, lambda: state_at(k)) if memory else state_at(k)
+        results = advance(k, state)
+        if memory:
+            memos.memo_keep(memory.handle, k + 1, *results[: len(state)], place=place)
+        return results[len(state) :]
+
+    return element
 
 
 def index(value: int) -> Value:

@@ -42,6 +42,9 @@ def memo_recall(handle: Value, *, place: int, types: tuple[Type, ...]) -> list[T
     return [type.without_symbols() if isinstance(type, TensorType) else type for type in types]
 
 
+OPS = (memo_holds, memo_keep, memo_recall)
+
+
 def remembered(handle: Value, key: Value, place: int, build: Callable[[], Sequence[Value]]) -> Any:
     """What `build` gives. It runs only if this place of the memo was last filled for another key, an integer."""
     built: list[Value] = []

@@ -130,3 +130,45 @@ def test_a_feed_in_a_filter_counts_in_each_run():
     assert model.run("y").tolist() == [[8, 9]] * 2
     assert model.run("y", {"FilterDataset/least": -1}).tolist() == ROWS[2:4].tolist()
     assert model.run("y").tolist() == [[8, 9]] * 2
+
+
+def summed(dataset):
+    return dataset.scan(np.zeros(2, np.float32), lambda total, row: (total + row, total + row))
+
+
+def sampled(dataset):
+    return tf.data.Dataset.sample_from_datasets([dataset, summed(dataset)], seed=3)
+
+
+@pytest.mark.parametrize(
+    ("make", "states"), [(summed, 1), (sampled, 3), (lambda rows: summed(summed(rows).skip(2)), 2)]
+)
+def test_an_endless_dataset_goes_on_from_its_last_state(make, states, monkeypatch):
+    with tf.Graph().as_default() as built:
+        rows = tf.data.Dataset.from_tensor_slices(tf.placeholder(tf.float32, [None, 2], "rows"))
+        tf.identity(tf.data.make_initializable_iterator(make(rows.repeat())).get_next(), "y")
+    model, stores = tfthaw.load(built.as_graph_def().SerializeToString()), []
+    monkeypatch.setattr(memo, "_protect", lambda value, protect=memo._protect: stores.append(protect(value)))
+    with tf.Session(graph=built) as session:
+        for given in (ROWS, -ROWS[:3]):
+            counts = []
+            for engine in (session, model):
+                engine.run("MakeIterator", {"rows:0": given})
+            for _ in range(30):
+                stores.clear()
+                element = model.run("y")
+                np.testing.assert_array_equal(element, session.run("y:0"))
+                element[:] = 0
+                counts.append(len(stores))
+            assert max(counts[10:]) == states  # a state that had to be found would be stored twice
+
+
+def test_endless_sampling_without_a_seed_takes_each_source_in_order():
+    with tf.Graph().as_default() as built:
+        sources = [tf.data.Dataset.range(start, start + 100).repeat() for start in (0, 100)]
+        tf.identity(tf.data.make_initializable_iterator(tf.data.Dataset.sample_from_datasets(sources)).get_next(), "y")
+    model = tfthaw.load(built.as_graph_def().SerializeToString())
+    model.run("MakeIterator")
+    taken = np.array([model.run("y") for _ in range(60)])
+    for part in (taken[taken < 100], taken[taken >= 100] - 100):
+        assert part.tolist() == list(range(len(part)))

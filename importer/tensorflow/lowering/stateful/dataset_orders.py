@@ -24,6 +24,7 @@ from tfthaw.importer.tensorflow.datasets import (
     of_rows,
     once,
     pushed,
+    resumable,
 )
 from tfthaw.importer.tensorflow.lowering.hosted import typed, vector_type
 from tfthaw.importer.tensorflow.lowering.numeric.random import UINT64, own_source
@@ -185,9 +186,10 @@ def InterleaveDataset(
 def DirectedInterleaveDataset(selector: Value, operands: list[Value], *, stop_on_empty_dataset: bool) -> Value:
     choices, datasets = dataset_of(selector), list(map(dataset_of, operands))
     lengths, numbers = ops.vector([each.length for each in datasets]), ops.constant(range(len(datasets)), INT64)
+    beginning = [index(0), numbers * 0]
 
-    def order(limit: Value) -> Element:
-        """For each of the first elements, which dataset it is from and its position there."""
+    def order(limit: Value, start: Element = beginning) -> Element:
+        """The numbers of choices made and of elements taken; then each element's dataset, and its position there."""
 
         def goes_on(k: Value, taken: Value, is_over: Value, *held: Value) -> Value:
             has_more = ops.reduce(taken < lengths, reduction="any", axes=(0,))
@@ -201,27 +203,30 @@ def DirectedInterleaveDataset(selector: Value, operands: list[Value], *, stop_on
             following: Any = ops.branch(is_there, [lambda: held, lambda: pushed(held, [which, position])])
             return [k + 1, taken, ~is_there & stop_on_empty_dataset, *following]
 
-        initial = [index(0), numbers * 0, ops.constant(False), *empty_lists([INT64] * 2)]
-        return list(map(_stacked, ops.loop(goes_on, step, initial)[3:]))
+        k, taken, _, *held = ops.loop(goes_on, step, [*start, ops.constant(False), *empty_lists([INT64] * 2)])
+        return [k, taken, *map(_stacked, held)]
 
     never_end = ops.reduce(lengths >= ENDLESS, reduction="all" if stop_on_empty_dataset else "any", axes=(0,))
     is_endless = never_end & (choices.length >= ENDLESS)
-    known = once(lambda: order(ops.where(is_endless, index(0), index(ENDLESS))))
+    known = once(lambda: order(ops.where(is_endless, index(0), index(ENDLESS)))[2:])
+    in_turn = resumable(lambda k: order(k)[:2], lambda k, start: order(index(1), start))
 
-    def up_to(count: Value) -> Any:
-        return ops.branch(is_endless, [lambda: known, lambda: order(count)])
-
-    def element(so_far: Element, k: Value) -> Any:
+    def chosen(so_far: Element, k: Value) -> Any:
         which, position = (ops.gather(each, k) for each in so_far)
         return ops.branch(ops.cast(which, dtype=dtypes.INT32), [partial(each.element, position) for each in datasets])
+
+    def element(k: Value) -> Any:
+        found: Any = ops.branch(is_endless, [lambda: [*known, k], lambda: [*in_turn(k), index(0)]])
+        return chosen(found[:2], found[2])
 
     length = ops.where(is_endless, index(ENDLESS), ops.as_index(ops.dim(known[0], 0)))
     sources = choices.sources + sum(each.sources for each in datasets)
 
     def ahead(count: Value) -> Dataset:
-        return Dataset(length, partial(element, up_to(count)), sources=sources)
+        so_far: Any = ops.branch(is_endless, [lambda: known, lambda: order(count)[2:]])
+        return Dataset(length, partial(chosen, so_far), sources=sources)
 
-    return Value(Dataset(length, lambda k: element(up_to(k + 1), k), ahead=ahead, sources=sources))
+    return Value(Dataset(length, element, ahead=ahead, sources=sources))
 
 
 @transformation()

@@ -25,6 +25,7 @@ from tfthaw.importer.tensorflow.datasets import (
     once,
     pushed,
     remembering,
+    resumable,
 )
 from tfthaw.importer.tensorflow.op_registry import definition_of
 from tfthaw.importer.tensorflow.registry import Function, NodeContext, lowers, refuse
@@ -392,18 +393,18 @@ def ScanDataset(
         results = advance(state, element)
         return [*results[:count], *pushed(state[count:], results[count:])]
 
-    def from_start(k: Value) -> Element:
-        state = replace(dataset, length=k).fold(lambda *both: advance(*both)[:count], initial)
-        return advance(state, dataset.element(k))[count:]
+    def state_at(k: Value) -> Element:
+        return replace(dataset, length=k).fold(lambda *both: advance(*both)[:count], initial)
 
     def found(length: Value) -> Element:
         return replace(dataset, length=length).fold(step, [*initial, *empty_lists(output_types)])[count:]
 
     is_endless = dataset.length >= ENDLESS
     known = found(ops.where(is_endless, index(0), dataset.length))
+    in_turn = resumable(state_at, lambda k, state: advance(state, dataset.element(k)))
 
     def element(k: Value) -> Any:
-        return ops.branch(is_endless, [partial(of_lists(known, output_types).element, k), partial(from_start, k)])
+        return ops.branch(is_endless, [partial(of_lists(known, output_types).element, k), partial(in_turn, k)])
 
     def ahead(length: Value) -> Dataset:
         held: Any = ops.branch(is_endless, [lambda: known, partial(found, length)])
