@@ -129,10 +129,15 @@ def _row_type(tensor: Value) -> TensorType:
     return TensorType(tensor.dtype, tensor.shape and tensor.shape[1:])
 
 
+def shape_of_unset(declared: Shape | None, hint: Value) -> Shape | None:
+    hinted = _known_shape(hint)
+    return merge_shapes(declared, hinted, FITS) if shapes_agree(declared, hinted) else declared
+
+
 def _read_shape(source: Value, hint: Value, dtype: DType) -> Shape | None:
     """What is known of any one element, set or not."""
-    type, hinted = list_type(source, dtype), _known_shape(hint)
-    missing = merge_shapes(type.declared, hinted, FITS) if shapes_agree(type.declared, hinted) else type.declared
+    type = list_type(source, dtype)
+    missing = shape_of_unset(type.declared, hint)
     if type.item is None:
         return missing
     return join_shapes(type.item.shape, missing) if hint.const is None or _is_complete(missing) else type.item.shape

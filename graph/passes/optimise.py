@@ -8,6 +8,7 @@ from tfthaw.graph.passes.edge_products import multiply_before_gathering
 from tfthaw.graph.passes.hoisting import hoist_from_loops
 from tfthaw.graph.passes.reductions import split_reductions
 from tfthaw.graph.passes.segment_sums import expand_segment_sums
+from tfthaw.graph.passes.shared_items import type_shared_items
 from tfthaw.graph.passes.simplify import simplify
 from tfthaw.graph.passes.transposed_convolutions import expand_transposed_convolutions
 from tfthaw.graph.weights import Weights
@@ -25,6 +26,6 @@ def optimise_for_running(
     `retype` moves ops to the dtypes of the back end's kernels, before the passes that look for those.
     """
     graph = fold_dilated_convolutions(graph)
-    graph = multiply_before_gathering(hoist_from_loops(simplify(graph, bounds_memory=True)))
+    graph = multiply_before_gathering(hoist_from_loops(simplify(type_shared_items(graph), bounds_memory=True)))
     graph = retype(expand_segment_sums(graph))
     return expand_transposed_convolutions(split_reductions(graph), weights, branches_cheaply)

@@ -41,6 +41,10 @@ class SharedList:
             contents = contents.resized(index + 1)
         self.contents = lists.set_at(contents, index, lists.sum_of_items(contents.item(index), item))
 
+    def push(self, item: Any) -> tuple[()]:
+        self.contents = lists.push(self.contents, item)
+        return ()
+
     def pop(self, **_: Any) -> Any:
         last = self.contents.length - 1
         if last < 0:

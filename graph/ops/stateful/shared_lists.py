@@ -5,7 +5,7 @@ from tfthaw.graph.builder import core_op, multiple_core_op
 from tfthaw.graph.checks import check_integer, dims_of_rank
 from tfthaw.graph.ir import Effect, Value
 from tfthaw.graph.ops.lists import ListType, list_type
-from tfthaw.graph.types import HandleType, TensorType, Type
+from tfthaw.graph.types import HandleType, Sizes, TensorType, Type
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.cpu.shared_lists import SharedList
 from tfthaw.kernels.dtypes import DType
@@ -40,6 +40,12 @@ def shared_add(handle: Value, indices: Value, value: Value, *, whole: bool = Fal
     return []
 
 
+@multiple_core_op(SharedList.push, effect=Effect.WRITE, symbolic=True)
+def shared_push(handle: Value, value: Value) -> list[Type]:
+    _check_handle(handle)
+    return []
+
+
 @core_op(SharedList.pop, effect=Effect.WRITE)
 def shared_pop(handle: Value, *, dtype: DType) -> Type:
     _check_handle(handle)
@@ -52,3 +58,9 @@ def shared_gradient(handle: Value, leading: Value, *, source: str) -> Type:
     _check_handle(handle)
     dims_of_rank(leading, 1, "the leading sizes")
     return HANDLE
+
+
+@core_op(lambda item, *, sizes: item, symbolic=True)
+def known_as(item: Value, *, sizes: Sizes | None) -> Type | Value:
+    """An element, whose sizes a pass has proved. Their symbols are early, and so the same in every rewrite."""
+    return item if sizes is None else TensorType(item.dtype, sizes)

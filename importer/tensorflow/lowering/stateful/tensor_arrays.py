@@ -145,7 +145,7 @@ def Stack(capacity: Value | None = None) -> Value:
 
 @lowers("StackPushV2", ignore=["swap_memory"])
 def StackPush(handle: Value, item: Value) -> Value:
-    shared_lists.shared_add(handle, lists.list_length(shared_lists.shared_contents(handle)), item)
+    shared_lists.shared_push(handle, item)
     return item
 
 
