@@ -15,7 +15,7 @@ from tfthaw.graph.passes.unused_lists import drop_unused_lists
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.graph.size_folding import follows_from_shapes
 from tfthaw.graph.types import TensorType
-from tfthaw.kernels import sliding
+from tfthaw.kernels import dtypes, sliding
 
 # Each is given a new node, and gives a value to use instead of its result, or None.
 Rule = Callable[[Node], Value | None]
@@ -140,9 +140,9 @@ def _identity(value: Value) -> Hashable:
     if follows_from_shapes(value):
         return value.type, tuple(value.held_sizes)
     array = value.const
-    if array is None or array.size > MAX_FOLLOWED_ELEMENTS or array.dtype.hasobject:
+    if array is None or array.size > MAX_FOLLOWED_ELEMENTS or array.dtype in (dtypes.VARIANT, dtypes.RESOURCE):
         return value
-    return array.dtype, array.shape, array.tobytes()
+    return array.dtype, array.shape, tuple(array.flat) if array.dtype.hasobject else array.tobytes()
 
 
 class _Simplifier(Rewriter):

@@ -1,5 +1,6 @@
 """tfthaw bench"""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
 
 STEPS_SHOWN = 15
 FUSED_SHOWN = 3
-LONGEST_NAME = 80
 HEADINGS = ("engine", "import", "load", "first answer", "p50", "p90", "p99", "runs", "peak memory", "p50 / tfthaw's")
 
 
@@ -106,7 +106,7 @@ def _time(seconds: float) -> str:
 
 def _short(name: str) -> str:
     """TensorFlow Lite joins the names of all the nodes that it fuses."""
-    return name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 3]}..."
+    return re.sub(";.+", ";...", name)
 
 
 def _fused(names: list[str]) -> str:
