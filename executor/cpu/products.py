@@ -29,6 +29,7 @@ from tfthaw.kernels.cpu.simd.products.packing import PackedWeights
 from tfthaw.kernels.dtypes import FLOAT32, Array
 
 MOST_SEPARABLE_WEIGHTS, FEWEST_SEPARABLE_PIXELS = 1 << 16, 64
+FEWEST_DEALT_PIXELS = 64
 
 
 @dataclass(frozen=True)
@@ -187,12 +188,20 @@ def as_images(x: Value, size: tuple[int, ...], node: Node) -> tuple[tuple[Size, 
     )
 
 
+def _is_narrow(conv: Node) -> bool:
+    """Whether the depthwise kernel is the one. It takes colours apart, which only long lines repay."""
+    (x, weights), groups = conv.inputs, conv.attrs["groups"]
+    depth, outputs = weights.static_shape[-2:]
+    is_short = groups == 1 and depth > 1 and guards.estimate(x.sizes[-2]) < FEWEST_DEALT_PIXELS
+    return not is_short and depthwise.suits(groups, depth, outputs, conv.attrs["strides"][-1])
+
+
 def _convolution_by_operand(found: Product) -> Kernel:
     x, weights = found.root.inputs
     *size, depth, outputs = weights.static_shape
     shape, window = as_images(x, tuple(size), found.root)
     groups, filters, epilogue = found.root.attrs["groups"], (*window.size, depth, outputs), found.epilogue
-    if depthwise.suits(groups, depth, outputs, window.strides[-1]):
+    if _is_narrow(found.root):
         return depthwise.DepthwiseConv(shape, window, filters, epilogue)
     if groups == 1 and len(shape) == 4 and winograd.pays(tuple(map(guards.estimate, shape)), window, outputs):
         return winograd.WinogradConv(shape, window, filters, epilogue, lambda at: Conv(at, window, filters, epilogue))
@@ -211,8 +220,7 @@ def _separable(found: Product, context: MatchContext) -> KernelCall | None:
     first = match_product(x, context) if context.is_sole_use(x) else None
     if not first or first.residual or first.root.op is not convolution.conv or not has_constant_weights(first.root):
         return None
-    depth, outputs = first.root.inputs[1].static_shape[-2:]
-    if not depthwise.suits(first.root.attrs["groups"], depth, outputs, first.root.attrs["strides"][-1]):
+    if not _is_narrow(first.root):
         return None
     kernel: Any = _convolution(first, context)
     matrix = weights.array.reshape(weights.static_shape[-2:])
@@ -226,7 +234,7 @@ def _convolution(found: Product, context: MatchContext) -> Kernel:
     shape, window = as_images(x, weights.static_shape[:-2], found.root)
     groups, (depth, outputs) = found.root.attrs["groups"], weights.static_shape[-2:]
     filters, derive = weights.array.reshape(*window.size, depth, outputs), context.weights.derive
-    if depthwise.suits(groups, depth, outputs, window.strides[-1]):
+    if _is_narrow(found.root):
         taps = derive(weights, found.key("depthwise"), lambda: (filters * found.affine.scale).astype(FLOAT32, "C"))
         return depthwise.DepthwiseConv(shape, window, taps, found.epilogue)
     scale, epilogue = found.scale, found.epilogue
