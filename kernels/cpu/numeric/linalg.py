@@ -15,6 +15,7 @@ from tfthaw.errors import InputError
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.cpu.numeric.algebra import with_one_batch
 from tfthaw.kernels.cpu.numeric.bands import BandedSystems
+from tfthaw.kernels.cpu.numeric.complex_elimination import ComplexElimination
 from tfthaw.kernels.cpu.numeric.elementwise import widen
 from tfthaw.kernels.cpu.runtime.operands import plain
 from tfthaw.kernels.cpu.runtime.parts import in_stacks
@@ -23,6 +24,7 @@ from tfthaw.kernels.cpu.simd.products.small_matrices import COMPILED, LARGEST, S
 from tfthaw.kernels.dtypes import Array
 from tfthaw.locks import new_lock
 
+LARGEST_COMPLEX_SOLVE = 64  # rows of a triangular system that is quicker compiled than in the BLAS
 ROWS_PER_CALL = 16  # of substitution in NumPy, which take as long as a call of the BLAS
 # Beyond these sizes, a single matrix takes far longer in a lane than in LAPACK or SciPy.
 LARGEST_BY_SCHUR = {"eig": 20, "eig_values": 20, "eigh": 20, "eigh_values": 16, "square_root": 20, "logarithm": 40}
@@ -258,6 +260,19 @@ def _of_small_matrices(function: str, matrices: Array, *rhs: Array) -> Any:
     return (result, second) if has_two else result
 
 
+def _eliminated(function: str, matrices: Array, *rhs: Array) -> Any:
+    size = matrices.shape[-1]
+    if rhs and size > LARGEST_COMPLEX_SOLVE:
+        return None
+    if rhs:
+        matrices, columns = with_one_batch(matrices, *rhs)
+        first, second = plain(matrices), columns.copy()
+    else:
+        first, second = matrices.copy(), np.empty(matrices.shape[:-1], dtypes.INT64)
+    ComplexElimination(function, first.itemsize, math.prod(first.shape[:-2]), size, second.shape[-1])(first, second)
+    return second if rhs else (first, second)
+
+
 def _factorised(function: str, x: Array) -> Any:
     *batch, m, n = x.shape
     if not 0 < min(m, n) <= max(m, n) <= factorisations.LARGEST[function]:
@@ -293,6 +308,8 @@ def _side_by_side(function: str, matrices: Array, rhs: Array) -> Any:
 def _compiled(function: str, any_signs: bool, x: Array, *others: Array) -> Any:
     if function in ("eigh", "svd") and not any_signs:
         return None
+    if x.dtype.kind == "c" and function in ("lu", "lower_solve", "upper_solve"):
+        return _eliminated(function, x, *others)
     if x.dtype.kind != "f":
         is_small = function.startswith("eigh") and x.shape[-1] <= LARGEST_BY_SCHUR[function]
         return _hermitian(function, x) if is_small else None

@@ -249,3 +249,6 @@ CASES += [
         reference=lambda x: tf.signal.irfft2d(x, [3, 4])
     ),
 ]
+# Eigen picks a complex pivot by its modulus, and LAPACK by the sum of its parts' sizes.
+CASES += [op("Lu", data(4, 9, 9, dtype=dtype)) for dtype in ("complex64", "complex128")]
+CASES += [op("Lu", array([[3 + 3j, 1], [5, 2j]], "complex64")), op("Lu", np.zeros((2, 2), "complex64")).failing()]
