@@ -10,6 +10,7 @@ from tfthaw.graph.ir import Value
 from tfthaw.importer.keras.steps.arithmetic import axes_of
 from tfthaw.importer.keras.structures import leaves, listed
 from tfthaw.importer.keras.tensorflow_ops import tensorflow_op
+from tfthaw.importer.tensorflow.lowering.numeric.math import Cast
 from tfthaw.importer.tensorflow.op_registry import definition_of
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.dtypes import DType
@@ -58,7 +59,8 @@ def truth(x: Any) -> Value:
 
 
 def cast(x: Any, dtype: Any = None) -> Value:
-    return tensor(x, None if dtype is None else dtype_named(dtype, dtypes.FLOAT32))
+    wanted = None if dtype is None else dtype_named(dtype, dtypes.FLOAT32)
+    return Cast(x, DstT=wanted, Truncate=False) if wanted is not None and isinstance(x, Value) else tensor(x, wanted)
 
 
 def summable(x: Any) -> Value:

@@ -213,3 +213,6 @@ SMOOTH = "Mul Div RealDiv TruncateDiv FloorDiv Mod TruncateMod Pow Atan2 Squared
 for name in (*SMOOTH.split(), "Igamma", "Igammac", "Zeta"):
     CASES.append(op(name, data(2, 3, low=1.2, high=4), data(2, 3, low=0.5)))
 CASES += [op("Polygamma", [1.0, 2, 3], data(3, low=0.5)), *(op(name, data(3)) for name in ("Ceil", "Floor", "Rint"))]
+# A picture that overshoots its range saturates.
+OVERSHOOTING = np.tile([-300, -3, -0.5, 127, 200, 256, 300, 30000], (8, 1))
+CASES += [casts(array(OVERSHOOTING, dtype), ["int8", "uint8", "int16", "uint16"]) for dtype in FLOATS]

@@ -1,11 +1,13 @@
 """Elementwise arithmetic, comparisons, selections and casts."""
 
 import functools
+import math
 
 import numpy as np
 
 from tfthaw.graph import ops
 from tfthaw.graph.checks import common_dtype
+from tfthaw.graph.decompositions.resampling import clamp
 from tfthaw.graph.gradients.markers import differentiated_as
 from tfthaw.graph.ir import Value
 from tfthaw.graph.ops.elementwise import conjugate
@@ -17,6 +19,8 @@ from tfthaw.importer.tensorflow.registry import NodeContext, lowers
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.cpu.numeric import special
 from tfthaw.kernels.dtypes import DType
+
+FEWEST_SATURATED = {"float32": 32, "float64": 16, "float16": 16, "bfloat16": 8}  # elements, in a cast on x86
 
 # The ops that are one row of the elementwise tables, with that row.
 ROWS = {
@@ -233,8 +237,21 @@ def _truncated(x: Value, target: DType) -> Value:
     return ops.where(ops.apply("is_nan", x), x, ops.bitcast(bits, dtype=x.dtype))
 
 
+def _as_short_integers(x: Value, dtype: DType) -> Value:
+    """Out of range, TensorFlow's vector code saturates. A tensor too small for it wraps."""
+    whole, fewest = ops.cast(x, dtype=dtypes.INT32), FEWEST_SATURATED[x.dtype.name]
+    is_vectorised = ops.constant(True)
+    if math.prod(size or 1 for size in x.shape or ()) < fewest:
+        is_vectorised = ops.reduce(ops.shape(x), reduction="prod", axes=(0,)) >= fewest
+    ends = zip(dtypes.finite_range(dtype), dtypes.finite_range(dtypes.INT32), strict=True)
+    low, high = (ops.where(is_vectorised, np.int32(near), np.int32(far)) for near, far in ends)
+    return ops.cast(clamp(whole, low, high), dtype=dtype)
+
+
 @lowers()
 def Cast(x: Value, *, DstT: DType, Truncate: bool) -> Value:
+    if x.dtype.name in FEWEST_SATURATED and DstT.kind in "iu" and DstT.itemsize <= 2:
+        return _as_short_integers(x, DstT)
     if Truncate and all(dtypes.is_float(dtype) or dtypes.is_complex(dtype) for dtype in (x.dtype, DstT)):
         return ops.cast(differentiated_as(_truncated(x, DstT), lambda: x), dtype=DstT)
     return ops.cast(x, dtype=DstT)
