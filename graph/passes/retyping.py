@@ -12,6 +12,7 @@ from tfthaw.graph import ops
 from tfthaw.graph.ir import Graph, Node, Value
 from tfthaw.graph.matching import made_by
 from tfthaw.graph.ops.neural import convolution, networks, pooling
+from tfthaw.graph.passes.reduction_forms import has_other_form, in_other_form
 from tfthaw.graph.passes.unrolled_windows import can_unroll, unrolled
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.kernels import dtypes
@@ -166,6 +167,8 @@ class _Retyper(Rewriter):
             return [_power(inputs[0], exponent)]
         if _is_double_softmax(node):
             return [_softmax(inputs[0], node.attrs["log"])]
+        if has_other_form(node):
+            return [in_other_form(node, *inputs)]
         if can_unroll(node):
             return [unrolled(node, *inputs)]
         outputs = self.copy(node, inputs)
@@ -185,5 +188,5 @@ class _Retyper(Rewriter):
 
 
 def retype_for_kernels(graph: Graph) -> Graph:
-    finders = _is_widened, _is_double_softmax, _small_exponent, _whole_product, can_unroll
+    finders = _is_widened, _is_double_softmax, _small_exponent, _whole_product, can_unroll, has_other_form
     return _Retyper().apply(graph) if any(find(node) for node in graph.walk() for find in finders) else graph

@@ -163,6 +163,18 @@ def test_scans_in_half_precision_round_at_each_step(both, dtype, reduction, axis
     np.testing.assert_array_equal(result.astype(float), expected.astype(float))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "int64"])
+@pytest.mark.parametrize("axes", [(1,), (0, 2)])
+def test_means_of_integers(both, dtype, axes):
+    np.testing.assert_array_equal(*both(lambda x: ops.reduce(x, reduction="mean", axes=axes), integers(dtype, 5, 9, 4)))
+
+
+@pytest.mark.parametrize("reduction", ["sum", "mean", "prod"])
+def test_complex_reductions_along_a_short_axis(both, reduction):
+    z = normal("float64", 9, 5, 6).view(complex)
+    np.testing.assert_allclose(*both(lambda z: ops.reduce(z, reduction=reduction, axes=(-2,)), z), 1e-14)
+
+
 def test_float64(both):
     def build(x, y):
         hidden = ops.apply("tanh", ops.matmul(x, normal("float64", 7, 9)) + 1)
