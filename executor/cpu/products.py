@@ -183,13 +183,12 @@ def as_images(x: Value, size: tuple[int, ...], node: Node) -> tuple[tuple[Size, 
     )
     row = (1,) * (2 - len(size))
     padding = padding if padding == "same" else ((0, 0),) * len(row) + tuple(map(tuple, padding))
-    return (x.sizes[0], *row, *x.sizes[1:-1], guards.resolved(x.sizes[-1])), Window(
-        row + size, row + strides, row + dilations, padding
-    )
+    shape = x.sizes[0], *row, *x.sizes[1:-1], guards.resolved(x.sizes[-1])
+    return shape, Window(row + size, row + strides, row + dilations, padding)
 
 
-def _is_narrow(conv: Node) -> bool:
-    """Whether the depthwise kernel is the one. It takes colours apart, which only long lines repay."""
+def _suits_depthwise(conv: Node) -> bool:
+    """That kernel takes colours apart, which only long lines repay."""
     (x, weights), groups = conv.inputs, conv.attrs["groups"]
     depth, outputs = weights.static_shape[-2:]
     is_short = groups == 1 and depth > 1 and guards.estimate(x.sizes[-2]) < FEWEST_DEALT_PIXELS
@@ -201,7 +200,7 @@ def _convolution_by_operand(found: Product) -> Kernel:
     *size, depth, outputs = weights.static_shape
     shape, window = as_images(x, tuple(size), found.root)
     groups, filters, epilogue = found.root.attrs["groups"], (*window.size, depth, outputs), found.epilogue
-    if _is_narrow(found.root):
+    if _suits_depthwise(found.root):
         return depthwise.DepthwiseConv(shape, window, filters, epilogue)
     if groups == 1 and len(shape) == 4 and winograd.pays(tuple(map(guards.estimate, shape)), window, outputs):
         return winograd.WinogradConv(shape, window, filters, epilogue, lambda at: Conv(at, window, filters, epilogue))
@@ -220,7 +219,7 @@ def _separable(found: Product, context: MatchContext) -> KernelCall | None:
     first = match_product(x, context) if context.is_sole_use(x) else None
     if not first or first.residual or first.root.op is not convolution.conv or not has_constant_weights(first.root):
         return None
-    if not _is_narrow(first.root):
+    if not _suits_depthwise(first.root):
         return None
     kernel: Any = _convolution(first, context)
     matrix = weights.array.reshape(weights.static_shape[-2:])
@@ -234,7 +233,7 @@ def _convolution(found: Product, context: MatchContext) -> Kernel:
     shape, window = as_images(x, weights.static_shape[:-2], found.root)
     groups, (depth, outputs) = found.root.attrs["groups"], weights.static_shape[-2:]
     filters, derive = weights.array.reshape(*window.size, depth, outputs), context.weights.derive
-    if _is_narrow(found.root):
+    if _suits_depthwise(found.root):
         taps = derive(weights, found.key("depthwise"), lambda: (filters * found.affine.scale).astype(FLOAT32, "C"))
         return depthwise.DepthwiseConv(shape, window, taps, found.epilogue)
     scale, epilogue = found.scale, found.epilogue

@@ -11,7 +11,7 @@ from tfthaw.executor.planning.selection import KernelCall, MatchContext
 from tfthaw.graph import ops, sizes
 from tfthaw.graph.decompositions.windows import is_narrow
 from tfthaw.graph.ir import Node, Operation, Value
-from tfthaw.graph.matching import function_of, made_by, scalar
+from tfthaw.graph.matching import function_of, made_by
 from tfthaw.graph.ops.neural import convolution, fixed_point
 from tfthaw.graph.passes.affine import has_constant_weights
 from tfthaw.graph.passes.retyping import INT16, fits_int16
@@ -72,17 +72,11 @@ def _scaling(trace: _Trace) -> Scaling | None:
 
 
 def _centred_bytes(value: Value) -> tuple[Value, int] | None:
-    """The bytes that an int32 is made of, and how far above the lowest is the one that it subtracts."""
-    if (wide := made_by(value, ops.cast)) and wide.inputs[0].dtype == INT16:  # as `retyping` leaves it
+    """`retyping` leaves the operand of a product with a detour through int16."""
+    if (wide := made_by(value, ops.cast)) and wide.inputs[0].dtype == INT16:
         short = made_by(wide.inputs[0], ops.cast)
         value = short.inputs[0] if short else value
-    difference = made_by(value, "sub")
-    cast = made_by(difference.inputs[0] if difference else value, ops.cast)
-    if value.dtype != INT32 or cast is None or not is_byte(cast.inputs[0].dtype) or cast.inputs[0].sizes != value.sizes:
-        return None
-    zero_point = scalar(difference.inputs[1]) if difference else 0
-    zero = -1 if zero_point is None else int(zero_point) - np.iinfo(cast.inputs[0].dtype).min
-    return (cast.inputs[0], zero) if 0 <= zero < 256 else None
+    return fixed_point.centred_bytes(value)
 
 
 def _has_kernel(product: Node) -> bool:

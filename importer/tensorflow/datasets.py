@@ -13,6 +13,7 @@ from typing import ClassVar
 from tfthaw import limits
 from tfthaw.errors import LimitError, ShapeError, UnsupportedError
 from tfthaw.graph import builder, ops
+from tfthaw.graph.decompositions.resampling import clamp
 from tfthaw.graph.ir import Effect, Node, Value
 from tfthaw.graph.ops import control, lists
 from tfthaw.graph.ops.stateful import memos
@@ -64,9 +65,7 @@ class Dataset(Type):
         """For taking all of the first so many elements."""
         if self.ahead is None:
             return self
-        return replace(
-            self.ahead(ops.apply("minimum", ops.apply("maximum", count, 0), self.length)), length=self.length
-        )
+        return replace(self.ahead(clamp(count, 0, self.length)), length=self.length)
 
     def __str__(self) -> str:
         return "a dataset"

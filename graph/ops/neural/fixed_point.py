@@ -24,6 +24,19 @@ def rescale(x: Value, mantissa: Value, shift: Value) -> Type:
     return TensorType(dtypes.INT32, broadcast_shapes(x.type.sizes, mantissa.type.sizes, shift.type.sizes))
 
 
+def centred_bytes(value: Value) -> tuple[Value, int] | None:
+    """The bytes that an int32 is made of, and how far above the lowest is the one that it subtracts."""
+    difference = made_by(value, "sub")
+    cast = made_by(difference.inputs[0] if difference else value, ops.cast)
+    if value.dtype != dtypes.INT32 or cast is None:
+        return None
+    (x,), zero_point = cast.inputs, scalar(difference.inputs[1]) if difference else 0
+    if zero_point is None or not dtypes.is_byte(x.dtype) or x.type.sizes != value.type.sizes:
+        return None
+    zero = int(zero_point) - np.iinfo(x.dtype).min
+    return (x, zero) if 0 <= zero < 256 else None
+
+
 def look_up(table: Value, x: Value) -> Value:
     """The table has an entry for each byte that `x` may be, from the lowest on."""
     return ops.gather(table, ops.cast(x, dtype=dtypes.INT32) - np.iinfo(x.dtype).min)
@@ -35,10 +48,5 @@ def as_table(value: Value) -> tuple[dtypes.Array | None, Value]:
     if gather is None or gather.inputs[0].const is None or gather.inputs[0].shape != (256,):
         return None, value
     table, places = gather.inputs
-    difference = made_by(places, "sub")
-    cast = made_by(difference.inputs[0] if difference else places, ops.cast)
-    if cast is None or places.dtype != dtypes.INT32 or not dtypes.is_byte(cast.inputs[0].dtype):
-        return None, value
-    (x,) = cast.inputs
-    is_whole = (scalar(difference.inputs[1]) if difference else 0) == np.iinfo(x.dtype).min
-    return (table.array, x) if is_whole and x.shape == value.shape else (None, value)
+    x, zero = centred_bytes(places) or (value, None)
+    return (table.array, x) if zero == 0 else (None, value)

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from tfthaw.errors import ShapeError
 from tfthaw.graph import ops
+from tfthaw.graph.decompositions.resampling import clamp
 from tfthaw.graph.ir import Value
 from tfthaw.graph.matching import scalar
 from tfthaw.graph.ops.indexed import rounds
@@ -39,7 +40,7 @@ def _towards(average: Value, sample: Value, decay: Value) -> Value:
 def _shrunk(x: Value, amount: Value) -> Value:
     """Moved towards zero, but not past it."""
     amount = ops.apply("maximum", amount, 0)
-    return x - ops.apply("minimum", ops.apply("maximum", x, -amount), amount)
+    return x - clamp(x, -amount, amount)
 
 
 def _rule(*names: str) -> Callable[[Rule], Rule]:
