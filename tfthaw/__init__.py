@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tfthaw.errors import Error
+from tfthaw.limits import collecting_rarely
 
 if TYPE_CHECKING:
     from tfthaw import convert, testing
@@ -57,7 +58,8 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tfthaw' has no attribute {name!r}")
-    home = importlib.import_module(f"tfthaw.{_HOMES[name]}")
+    with collecting_rarely():
+        home = importlib.import_module(f"tfthaw.{_HOMES[name]}")
     globals()[name] = home if name in ("convert", "ops", "testing") else getattr(home, name)
     return globals()[name]
 

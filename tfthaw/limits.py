@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import math
 import os
 import sys
@@ -159,10 +160,24 @@ class Deadline:
 
 
 @contextlib.contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """For work whose many new objects mostly live on: Python would search them for cycles again and again."""
+    usual, rare = gc.get_threshold()[0], 100_000
+    if 0 < usual < rare:  # or else the program, or another thread, has seen to it
+        gc.set_threshold(rare)
+    try:
+        yield
+    finally:
+        if 0 < usual < rare == gc.get_threshold()[0]:
+            gc.set_threshold(usual)
+
+
+@contextlib.contextmanager
 def constructing() -> Iterator[None]:
     """While a graph is read, built or planned, running out of memory or of stack is a LimitError."""
     try:
-        yield
+        with collecting_rarely():
+            yield
     except MemoryError:
         raise LimitError("there is not enough memory to prepare the model") from None
     except RecursionError:

@@ -1,6 +1,7 @@
 """Finds the scale, bias, residual and activation that follow a product, which its kernel can take in."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +17,7 @@ from tfthaw.kernels.cpu.simd.products.epilogue import Epilogue
 from tfthaw.kernels.dtypes import FLOAT32, INT32, Array
 
 
-@dataclass(frozen=True)
-class Product:
+class Product(NamedTuple):
     """activation(root * scale + shift + residual)
 
     With a `rounding`, the root is of its centred steps, in integers, and is first multiplied by its scales.
@@ -91,8 +91,8 @@ def match_product(value: Value, context: MatchContext) -> Product | None:
             inner = _root(_affine(term, context), term, context)
             if inner and term.sizes == residual.sizes == outer.source.sizes:
                 affine = replace(inner.affine, shift=inner.affine.shift + outer.shift)
-                product = replace(inner, affine=affine, residual=residual)
+                product = inner._replace(affine=affine, residual=residual)
                 break
     if product is None or (product.root.op is networks.layer_norm and (product.residual or activation[0])):
         return None
-    return replace(product, activation=activation)
+    return product._replace(activation=activation)

@@ -1,7 +1,6 @@
 """The gathers and the arithmetic that make a scatter's updates, which its kernel can do as it goes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import TypeAlias
 
 from tfthaw.executor.patterns.views import view_of
@@ -79,7 +78,7 @@ def update_sources(
             source, operands = _gathered(rows, count, context) or (Source(), [rows])
             chained = (v.node and v.node.op.elementwise and v.sizes == product.sizes for v in (rows, factors))
             if not any(chained):  # which are better computed along with the product
-                yield replace(source, scaled=True), [*operands, factors]
+                yield source._replace(scaled=True), [*operands, factors]
     if found := _gathered(updates, count, context) or (computed and computed(product, count, context)):
         yield found
     if updates.rank:

@@ -4,7 +4,6 @@ A node for which the back end has none runs in NumPy.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from tfthaw.errors import Error
@@ -25,8 +24,7 @@ def has_plain_operands(node: Node) -> bool:
     return node.is_proved and all(is_plain(value.type) for value in (*operands, *node.outputs))
 
 
-@dataclass(frozen=True)
-class MatchContext:
+class MatchContext(NamedTuple):
     """What a selector knows of the region that its node is in."""
 
     weights: Weights

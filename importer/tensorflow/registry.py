@@ -7,7 +7,7 @@ list), and the attributes that it needs by keyword. It returns a value, a flat s
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from tfthaw.errors import GraphError, ShapeError, UnsupportedError
 from tfthaw.graph.frontend.names import TensorName
@@ -40,8 +40,7 @@ class Importer(Protocol):
     def variable_shape(self, variable: str, declared: Shape | None) -> Shape | None: ...
 
 
-@dataclass(frozen=True)
-class NodeContext:
+class NodeContext(NamedTuple):
     """Given to a lowering that has the keyword `node`."""
 
     name: str  # unique in the model: within a function, it starts with the function's name

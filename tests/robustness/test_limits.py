@@ -125,3 +125,17 @@ def test_the_limit_of_a_control_group_is_found(line, files, tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     assert list(limits.cgroup_limits(tmp_path)) == [4096]
+
+
+@pytest.mark.parametrize("thresholds", [(700, 10, 10), (0, 10, 10), (10**6, 5, 5)])
+def test_the_collector_is_left_as_the_program_set_it(thresholds):
+    before = gc.get_threshold()
+    gc.set_threshold(*thresholds)
+    try:
+        x = tfthaw.placeholder("float32", (2,), name="x")
+        assert tfthaw.build({"y": x + 1})([1, 2])["y"].tolist() == [2, 3]
+        with pytest.raises(tfthaw.Error):
+            tfthaw.load(b"not a model")
+        assert gc.get_threshold() == thresholds
+    finally:
+        gc.set_threshold(*before)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tfthaw.cli.options import names
 from tfthaw.cli.output import say
 from tfthaw.errors import FormatError, InputError
-from tfthaw.limits import Deadline
+from tfthaw.limits import Deadline, collecting_rarely
 
 if TYPE_CHECKING:
     from tfthaw.conformance.comparison import Comparison
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 def open_model(
     path: Path, tags: str | None = None, init: list[str] | None = None, timeout: float | None = None, **settings: Any
 ) -> "Model":
-    from tfthaw.model import load
+    with collecting_rarely():
+        from tfthaw.model import load
 
     deadline = Deadline(timeout)
     model = load(path, tags=tags, timeout=timeout, **settings)

@@ -4,6 +4,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tfthaw import limits
 from tfthaw.errors import GraphError, LimitError
@@ -17,8 +18,7 @@ SWITCH_OPS = frozenset({"Switch", "RefSwitch", "_SwitchN"})
 NEXT_OPS = frozenset({"NextIteration", "RefNextIteration"})
 
 
-@dataclass(frozen=True)
-class LoopVariable:
+class LoopVariable(NamedTuple):
     initial: TensorName  # outside the loop
     following: TensorName  # its value in the next iteration
     names: tuple[TensorName, ...]  # the outputs of its Merge and Switch nodes, which all stand for its present value

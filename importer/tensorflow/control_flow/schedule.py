@@ -10,7 +10,6 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from tfthaw import limits
@@ -34,16 +33,14 @@ class Predicate(NamedTuple):
 Guard: TypeAlias = tuple[tuple[Predicate, int], ...]
 
 
-@dataclass(frozen=True)
-class Pick:
+class Pick(NamedTuple):
     """A Merge, in a branch where it is known which input is live; None if none is."""
 
     merge: SourceNode
     position: int | None
 
 
-@dataclass(frozen=True)
-class Conditional:
+class Conditional(NamedTuple):
     predicate: TensorName
     branches: tuple[list["Step"], ...]
     exports: tuple[TensorName, ...]  # what later steps use of all that the branches compute
@@ -53,8 +50,7 @@ class Conditional:
 Step: TypeAlias = Item | Pick | Conditional
 
 
-@dataclass(frozen=True)
-class Schedule:
+class Schedule(NamedTuple):
     steps: list[Step]
     results: tuple[TensorName, ...]
 

@@ -3,8 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -33,8 +32,7 @@ Function: TypeAlias = Callable[[Any, Any], Any]
 LAYOUTS = ("full", "scalar", "gathered", "computed")
 
 
-@dataclass(frozen=True)
-class Operand:
+class Operand(NamedTuple):
     """An operand from which updates are made: `parts` numbers for each update or, unless it `varies`, for all.
 
     With `table_rows` it is a table, and the next operand holds the indices, of `index_dtype`, that pick its rows.
@@ -47,8 +45,7 @@ class Operand:
     gather_node: tuple[str | None, str | None] = (None, None)  # the name and op to blame for a bad pick
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     """What stands in the place of the updates among the operands of a bound scatter.
 
     - "full": one row for each index.
@@ -63,6 +60,9 @@ class Source:
     scaled: bool = False
     operands: tuple[Operand, ...] = (Operand(),)
     program: Program | None = None
+
+
+FULL_ROWS = Source()
 
 
 def scatter(
@@ -132,7 +132,7 @@ def bind_scatter(
     vectors: bool = False,
     out_of_range: str = "error",
     start: Literal["copy", "fill"] = "copy",
-    source: Source = Source(),
+    source: Source = FULL_ROWS,
 ) -> Kernel | None:
     """A kernel of the operands [target, indices, updates, (gather indices), (scales), out], or None if none is native.
 
