@@ -109,9 +109,10 @@ def test_conv_by_a_filter_that_is_an_operand(images, window, inputs, outputs, gr
 
 @seeded
 @given(
-    images,
+    images | st.tuples(st.integers(3, 90), st.integers(1, 5), st.integers(1, 5)),
     windows,
-    st.sampled_from([(1, 1, 1), (1, 3, 40), (1, 17, 113), (3, 8, 17), (117, 1, 1)])
+    st.sampled_from([(1, 1, 1), (1, 3, 40), (1, 17, 113), (3, 8, 17), (117, 1, 1), (1, 1, 70), (2, 70, 1)])
+    | st.tuples(st.integers(1, 2), st.integers(1, 20), st.integers(1, 20))
     | st.tuples(st.sampled_from([1, 3, 29]), st.just(1), st.integers(1, 7)),
 )
 def test_filter_gradient(images, window, sizes):

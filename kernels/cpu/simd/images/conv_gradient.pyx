@@ -14,96 +14,126 @@ from tfthaw.kernels.cpu.simd.images.geometry cimport (
 from tfthaw.kernels.cpu.simd.products.packing cimport PANEL, TILE_ROWS, TILE_VECTORS
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, ceil_div, divide, even_step
 from tfthaw.kernels.cpu.simd.vectors.permute cimport permute
-from tfthaw.kernels.cpu.simd.vectors.vector cimport LANES, accumulate, load_up_to, splat, store_up_to, sum_lanes, vfloat
+from tfthaw.kernels.cpu.simd.vectors.vector cimport (
+    LANES, accumulate, load, load_input, load_up_to, splat, store, store_up_to, sum_lanes, vfloat,
+)
 
 cnp.import_array()
 
 cdef enum:
     BLOCK_PIXELS = 192  # all taps and channels are summed over so many while they are in cache
-    CHAINS = 4
+    CHAINS = 8  # independent sums that keep two multiply-add units of latency 4 busy
+    MOST_SETS = 4
+    SHORT_LINE = 8
+    BLOCK_BYTES = 16384  # of tiny images
 
 cdef struct Setup:
     Work work
     Geometry geometry
 
-# Adjacent pixels of the gradient, and the first pixel of the images that a tap pairs with them.
+# Pixels of the images, and those of the gradient that a tap pairs with them. The left ones give the rows of a tile, and
+# the right ones its columns. The images are on the left, unless the product is transposed.
 cdef struct Run:
-    const float* pixel
-    const float* gradient
+    const float* left
+    const float* right
     Py_ssize_t length
 
 cdef struct Block:
     Run runs[BLOCK_PIXELS]
     Stack stacks[BLOCK_PIXELS]  # under each of its lines
-    Py_ssize_t count, pixel_step, outputs
+    Py_ssize_t count, left_step, right_step, outputs
     Py_ssize_t first_line, lines
     Py_ssize_t together  # the adjacent pixels that fit in a vector
 
+cdef struct Tile:
+    Py_ssize_t channel, column, rows, columns
 
-cdef inline void add_tile(
-    const Block* block, float* out, Py_ssize_t channel, Py_ssize_t column, Py_ssize_t rows,
-    int height, int vectors, Py_ssize_t count,
-) noexcept nogil:
-    """For `rows` input channels, in registers for a constant `height`. With a height of 0, each column has its own."""
+
+cdef inline void sum_tile(const Block* block, Tile tile, float* out, int height, int vectors) noexcept nogil:
+    """In registers, for a constant `height` and `vectors`. With a height of 0, each column has its own channel."""
+    cdef int size = max(height, 1) * vectors, r, v, i
+    # A small tile deals the pixels out to several sets of sums, or each multiply-add would wait for the one before.
+    cdef int sets = min((CHAINS + size - 1) // size, <int>MOST_SETS)
     cdef vfloat[TILE_ROWS * TILE_VECTORS] sums
-    cdef vfloat[TILE_VECTORS] right
-    cdef vfloat left
-    cdef Py_ssize_t[TILE_ROWS] offsets
-    cdef Py_ssize_t pixel_step = block.pixel_step, outputs = block.outputs, run
-    cdef const float* pixel
-    cdef const float* gradient
-    cdef int r, v
-    for r in range(max(height, 1)):
-        offsets[r] = min(r, rows - 1)
-        for v in range(vectors):
-            sums[r * vectors + v] = splat(0)
-    for run in range(block.count):
-        pixel, gradient = block.runs[run].pixel + channel, block.runs[run].gradient + column
-        for _ in range(block.runs[run].length):
-            for v in range(vectors):
-                right[v] = load_up_to(gradient + v * LANES, count)
-                if height == 0:
-                    sums[v] = accumulate(load_up_to(pixel + v * LANES, count), right[v], sums[v])
-            for r in range(height):
-                left = splat(pixel[offsets[r]])
-                for v in range(vectors):
-                    sums[r * vectors + v] = accumulate(left, right[v], sums[r * vectors + v])
-            pixel, gradient = pixel + pixel_step, gradient + outputs
-    for r in range(max(height, 1)):
-        if r < rows:
-            for v in range(vectors):
-                store_up_to(out + v * LANES, load_up_to(out + v * LANES, count) + sums[r * vectors + v], count)
-            out += outputs
-
-
-cdef inline void add_vector(
-    const Block* block, float* out, Py_ssize_t channel, Py_ssize_t column, bint is_depthwise, Py_ssize_t count
-) noexcept nogil:
-    """A tile of one vector. Pixels are dealt out to several sums, or each multiply-add would wait for the last."""
-    cdef vfloat[CHAINS] sums
-    cdef Py_ssize_t run, done, i
-    cdef const float* pixel
-    cdef const float* gradient
-    for i in range(CHAINS):
+    cdef Py_ssize_t left_step = block.left_step, right_step = block.right_step, run, length
+    cdef Py_ssize_t last = tile.columns - (vectors - 1) * LANES
+    cdef const float* left
+    cdef const float* right
+    for i in range(size * sets):
         sums[i] = splat(0)
     for run in range(block.count):
-        pixel, gradient = block.runs[run].pixel + channel, block.runs[run].gradient + column
-        for done from 0 <= done < block.runs[run].length by CHAINS:
-            for i in range(CHAINS):
-                if done + i == block.runs[run].length:
-                    break
-                sums[i] = accumulate(
-                    load_up_to(pixel, count) if is_depthwise else splat(pixel[0]), load_up_to(gradient, count), sums[i]
-                )
-                pixel, gradient = pixel + block.pixel_step, gradient + block.outputs
-    store_up_to(out, load_up_to(out, count) + ((sums[0] + sums[1]) + (sums[2] + sums[3])), count)
+        left, right = block.runs[run].left + tile.channel, block.runs[run].right + tile.column
+        length = block.runs[run].length
+        while length >= sets:
+            for i in range(sets):
+                add_pixel(sums + i * size, left, right, height, vectors, last)
+                left, right = left + left_step, right + right_step
+            length -= sets
+        for i in range(sets - 1):
+            if i < length:
+                add_pixel(sums + i * size, left + i * left_step, right + i * right_step, height, vectors, last)
+    for i in range(size):
+        for r in range(1, sets):
+            sums[i] = sums[i] + sums[r * size + i]
+    for r in range(max(height, 1)):
+        for v in range(vectors):
+            store(out + r * PANEL + v * LANES, sums[r * vectors + v])
+
+
+cdef inline void add_pixel(
+    vfloat* sums, const float* left, const float* right, int height, int vectors, Py_ssize_t last
+) noexcept nogil:
+    cdef vfloat[TILE_VECTORS] factors
+    cdef vfloat factor
+    cdef int r, v, count
+    for v in range(vectors):
+        count = LANES if v < vectors - 1 else last
+        factors[v] = load_input(right + v * LANES, count)
+        if height == 0:
+            sums[v] = accumulate(load_input(left + v * LANES, count), factors[v], sums[v])
+    for r in range(height):
+        factor = splat(left[r])
+        for v in range(vectors):
+            sums[r * vectors + v] = accumulate(factor, factors[v], sums[r * vectors + v])
+
+
+cdef inline void sum_by_width(const Block* block, Tile tile, float* out, int height) noexcept nogil:
+    if tile.columns == PANEL:
+        tile.columns = PANEL  # a constant, which takes no mask
+        sum_tile(block, tile, out, height, TILE_VECTORS)
+    elif TILE_VECTORS == 4 and tile.columns > 3 * LANES:
+        sum_tile(block, tile, out, height, 4)
+    elif TILE_VECTORS == 4 and tile.columns > 2 * LANES:
+        sum_tile(block, tile, out, height, 3)
+    elif tile.columns > LANES:
+        sum_tile(block, tile, out, height, 2)
+    else:
+        sum_tile(block, tile, out, height, 1)
+
+
+cdef void sum_by_height(const Block* block, Tile tile, float* out, bint is_depthwise) noexcept nogil:
+    """The rows of `out` are a PANEL long."""
+    if is_depthwise:
+        sum_by_width(block, tile, out, 0)
+    elif tile.rows == 1:
+        sum_by_width(block, tile, out, 1)
+    elif tile.rows == 2:
+        sum_by_width(block, tile, out, 2)
+    elif tile.rows == 3:
+        sum_by_width(block, tile, out, 3)
+    elif tile.rows == 4:
+        sum_by_width(block, tile, out, 4)
+    elif tile.rows == 5:
+        sum_by_width(block, tile, out, 5)
+    else:
+        sum_by_width(block, tile, out, 6)
 
 
 cdef void add_narrow(const Block* block, float* out, Py_ssize_t column, const int* sources) noexcept nogil:
     """A vector of a depthwise filter, in which columns may share a channel, and pixels may lie side by side."""
-    cdef Py_ssize_t count = min(<Py_ssize_t>LANES, block.outputs - column), together = block.together, run, left, i
+    cdef Py_ssize_t count = min(<Py_ssize_t>LANES, block.outputs - column), together = block.together, run, rest, i
     cdef Py_ssize_t channel = sources[column], channels = sources[column + count - 1] + 1 - channel
-    cdef Py_ssize_t pixel_step = together * block.pixel_step, gradient_step = together * block.outputs
+    cdef Py_ssize_t pixel_step = together * block.left_step, gradient_step = together * block.right_step
     cdef vfloat total = splat(0), other = splat(0), pixels
     cdef const float* pixel
     cdef const float* gradient
@@ -112,38 +142,18 @@ cdef void add_narrow(const Block* block, float* out, Py_ssize_t column, const in
     for i in range(LANES):
         lanes[i] = sources[column + i] - <int>channel
     for run in range(block.count):
-        pixel, gradient = block.runs[run].pixel + channel, block.runs[run].gradient + column
-        left = block.runs[run].length
-        while left > together:
+        pixel, gradient = block.runs[run].left + channel, block.runs[run].right + column
+        rest = block.runs[run].length
+        while rest > together:
             pixels = permute(load_up_to(pixel, together * channels), lanes)
             total, other = other, accumulate(pixels, load_up_to(gradient, together * count), total)
-            pixel, gradient, left = pixel + pixel_step, gradient + gradient_step, left - together
-        pixels = permute(load_up_to(pixel, left * channels), lanes)
-        total, other = other, accumulate(pixels, load_up_to(gradient, left * count), total)
+            pixel, gradient, rest = pixel + pixel_step, gradient + gradient_step, rest - together
+        pixels = permute(load_up_to(pixel, rest * channels), lanes)
+        total, other = other, accumulate(pixels, load_up_to(gradient, rest * count), total)
     store_up_to(sums, total + other, LANES)
     for run in range(together):
         for i in range(count):
             out[column + i] += sums[run * count + i]
-
-
-cdef inline void add_panel(
-    const Block* block, float* out, Py_ssize_t channel, Py_ssize_t column, Py_ssize_t rows, Py_ssize_t end, int height
-) noexcept nogil:
-    cdef Py_ssize_t taken
-    while column < end:
-        if end - column >= PANEL:
-            taken = PANEL
-            add_tile(block, out + column, channel, column, rows, height, TILE_VECTORS, LANES)
-        elif TILE_VECTORS > 2 and end - column >= 2 * LANES:
-            taken = 2 * LANES
-            add_tile(block, out + column, channel, column, rows, height, 2, LANES)
-        elif rows == 1:
-            taken = LANES
-            add_vector(block, out + column, channel, column, height == 0, end - column)
-        else:
-            taken = LANES
-            add_tile(block, out + column, channel, column, rows, height, 1, end - column)
-        column, channel = column + taken, channel + (taken if height == 0 else 0)
 
 
 cdef void find_runs(
@@ -152,7 +162,8 @@ cdef void find_runs(
     """Those among the gradient's pixels from `start` to `stop` for which the tap falls inside."""
     cdef Py_ssize_t deep = tap // (g.y.taps * g.x.taps), down = tap // g.x.taps % g.y.taps
     cdef Taps across = outputs_inside(&g.x, tap % g.x.taps)
-    cdef Py_ssize_t width = g.x.outputs, outputs = block.outputs, step = block.pixel_step, count = 0, line, first, end
+    cdef Py_ssize_t width = g.x.outputs, outputs = block.outputs, step = g.x.stride * g.channels, count = 0
+    cdef Py_ssize_t line, first, end
     cdef Py_ssize_t line_size = g.x.inputs * g.channels, place = block.first_line * width
     cdef Py_ssize_t shift = (deep * g.z.dilation * g.y.inputs + down * g.y.dilation) * line_size
     cdef const float* pixels = <float*>operands[0] + shift + across.origin * g.channels
@@ -170,13 +181,36 @@ cdef void find_runs(
     block.count = count
 
 
+cdef void run_through_images(Block* block, const Geometry* g, Py_ssize_t images) noexcept nogil:
+    """Each pixel of the runs, which are those of one image, becomes a run through so many images."""
+    cdef Py_ssize_t end = 0, run, i
+    cdef Run line
+    for run in range(block.count):
+        end += block.runs[run].length
+    run, block.count = block.count, end
+    while run:  # backwards, so that none is overwritten before it is read
+        run -= 1
+        line = block.runs[run]
+        end -= line.length
+        for i in range(line.length):
+            block.runs[end + i] = Run(line.left + i * g.x.stride * g.channels, line.right + i * block.outputs, images)
+
+
+cdef void swap_sides(Block* block) noexcept nogil:
+    cdef Run* run = block.runs
+    for _ in range(block.count):
+        run.left, run.right = run.right, run.left
+        run += 1
+
+
 @cython.final
 cdef class FilterGradient(RangeKernel):
-    """A unit of work is a tile of the result: by tap, then group, panel of output channels, and rows."""
+    """A unit of work is a tile of the result: by tap, then group, panel of columns, and band of rows."""
 
     cdef Geometry geometry
-    cdef bint is_depthwise
-    cdef Py_ssize_t groups, depth, columns, panels, bands, size
+    cdef bint is_depthwise, is_transposed
+    cdef Py_ssize_t groups, depth, outputs, size
+    cdef Py_ssize_t rows, columns, band_rows, panels, bands  # of one group
     cdef cnp.ndarray sources  # the channel of each column, if it takes `add_narrow`
     cdef object redo
 
@@ -187,8 +221,16 @@ cdef class FilterGradient(RangeKernel):
         is_narrow = self.is_depthwise and outputs and (outputs > groups or 2 * outputs <= LANES)
         self.sources = np.arange(outputs + LANES, dtype=np.intc) // (outputs // groups) if is_narrow else None
         self.groups = 1 if self.is_depthwise else groups
-        self.columns, self.size = outputs // self.groups, tap_count(&self.geometry) * self.depth * outputs
-        self.panels, self.bands = ceil_div(self.columns, PANEL), ceil_div(self.depth, TILE_ROWS)
+        self.outputs, self.size = outputs, tap_count(&self.geometry) * self.depth * outputs
+        self.rows, self.columns = self.depth, outputs // self.groups
+        # Few outputs leave a vector nearly empty, which the inputs may fill.
+        self.is_transposed = self.columns < LANES and (
+            self.columns * ceil_div(self.rows, LANES) < self.rows and not self.is_depthwise
+        )
+        if self.is_transposed:
+            self.rows, self.columns = self.columns, self.rows
+        self.band_rows = even_step(self.rows, TILE_ROWS)
+        self.panels, self.bands = ceil_div(self.columns, PANEL), ceil_div(self.rows, self.band_rows)
         self.sizes, self.setup_bytes = tuple(shape), sizeof(Setup)
 
     cdef double prepare(self, void* memory, const Py_ssize_t* sizes) noexcept nogil:
@@ -216,34 +258,62 @@ cdef class FilterGradient(RangeKernel):
     cdef Status run_range(self, const Work* work, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef const Geometry* g = &(<const Setup*>work).geometry
         cdef Py_ssize_t pixels = output_lines(g) * g.x.outputs, step = even_step(pixels, BLOCK_PIXELS)
-        cdef Py_ssize_t tap_units = self.groups * self.panels * self.bands, first, line, tap, unit
+        cdef Py_ssize_t tap_units = self.groups * self.panels * self.bands, first, end, line, tap, unit
+        cdef Py_ssize_t area = g.z.outputs * g.y.outputs * g.x.outputs
+        cdef Py_ssize_t image_size = g.z.inputs * g.y.inputs * g.x.inputs * g.channels
+        cdef Py_ssize_t images = min(BLOCK_BYTES // max((image_size + area * self.outputs) * 4, 1), g.images)
+        cdef bint crosses_images = 0 < area <= BLOCK_PIXELS and g.x.outputs < SHORT_LINE and images > 2 * g.x.outputs
         cdef Block block
-        block.pixel_step, block.outputs = g.x.stride * g.channels, self.groups * self.columns
-        block.together = max(LANES // block.outputs, 1) if g.x.stride == 1 else 1
+        block.left_step, block.right_step, block.outputs = g.x.stride * g.channels, self.outputs, self.outputs
+        block.together = max(LANES // self.outputs, 1) if g.x.stride == 1 and not crosses_images else 1
+        if crosses_images:
+            block.left_step, block.right_step, step = image_size, area * self.outputs, images * area
+        if self.is_transposed:
+            block.left_step, block.right_step = block.right_step, block.left_step
         for first from 0 <= first < pixels by step:
+            end = min(first + (area if crosses_images else step), pixels)
             block.first_line = first // g.x.outputs
-            block.lines = ceil_div(min(first + step, pixels), g.x.outputs) - block.first_line
+            block.lines = ceil_div(end, g.x.outputs) - block.first_line
             for line in range(block.lines):
                 block.stacks[line] = stack_under(g, block.first_line + line)
             for tap in range(start // tap_units, ceil_div(stop, tap_units)):
-                find_runs(&block, g, operands, tap, first, min(first + step, pixels))
+                find_runs(&block, g, operands, tap, first, end)
+                if crosses_images:
+                    run_through_images(&block, g, min(images, (pixels - first) // area))
+                if self.is_transposed:
+                    swap_sides(&block)
                 for unit in range(max(start - tap * tap_units, 0), min(stop - tap * tap_units, tap_units)):
-                    self.add_unit(&block, <float*>operands[2] + tap * self.depth * block.outputs, unit)
+                    self.add_unit(&block, <float*>operands[2] + tap * self.depth * self.outputs, unit)
         return OK
 
     cdef void add_unit(self, const Block* block, float* out, Py_ssize_t unit) noexcept nogil:
-        cdef Py_ssize_t row = unit % self.bands * TILE_ROWS, rows = min(<Py_ssize_t>TILE_ROWS, self.depth - row)
-        cdef Py_ssize_t group = unit // self.bands // self.panels, channel = group * self.depth + row
-        cdef Py_ssize_t column = group * self.columns + unit // self.bands % self.panels * PANEL
-        cdef Py_ssize_t end = min(column + PANEL, (group + 1) * self.columns)
-        out += row * block.outputs
+        cdef Py_ssize_t row = unit % self.bands * self.band_rows, first = unit // self.bands % self.panels * PANEL
+        cdef Py_ssize_t group = unit // self.bands // self.panels, outputs = self.outputs, r, i
+        cdef float* total
+        cdef Tile tile = Tile(
+            group * self.rows + row, group * self.columns + first,
+            min(self.band_rows, self.rows - row), min(<Py_ssize_t>PANEL, self.columns - first),
+        )
         if self.sources is not None:
-            while column < end:
-                add_narrow(block, out, column, <int*>self.sources.data)
-                column += LANES
-        elif self.is_depthwise:
-            add_panel(block, out, column, column, 1, end, 0)
-        elif rows <= TILE_ROWS // 2:
-            add_panel(block, out, channel, column, rows, end, TILE_ROWS // 2)
-        else:
-            add_panel(block, out, channel, column, rows, end, TILE_ROWS)
+            for i from first <= i < first + tile.columns by LANES:
+                add_narrow(block, out, i, <int*>self.sources.data)
+            return
+        if self.is_depthwise:
+            tile.channel = first
+        cdef vfloat[TILE_ROWS * TILE_VECTORS] room
+        cdef float* sums = <float*>room
+        sum_by_height(block, tile, sums, self.is_depthwise)
+        if self.is_transposed:
+            for r in range(tile.rows):
+                for i in range(tile.columns):
+                    out[(first + i) * outputs + tile.channel + r] += sums[r * PANEL + i]
+            return
+        out += row * outputs + tile.column
+        # A load that overlaps a masked store waits for it, so all loads come first.
+        for r in range(tile.rows):
+            for i from 0 <= i < tile.columns by LANES:
+                total = sums + r * PANEL + i
+                store(total, load(total) + load_up_to(out + r * outputs + i, tile.columns - i))
+        for r in range(tile.rows):
+            for i from 0 <= i < tile.columns by LANES:
+                store_up_to(out + r * outputs + i, load(sums + r * PANEL + i), tile.columns - i)

@@ -104,6 +104,20 @@ INLINE vfloat v_load_partial(const float* p, int n) {
 INLINE void v_store_partial(float* p, vfloat v, int n) { for (int i = 0; i < LANES - 1; i++) if (i < n) p[i] = v[i]; }
 #endif
 
+/* Up to LANES, of memory that the caller never writes. At the intrinsic, GCC stores a loop's sums in each turn. */
+INLINE vfloat v_load_input(const float* p, int n) {
+    vfloat v;
+    if (__builtin_constant_p(n) && n == LANES) return v_load(p);
+#if defined(X86) && VECTOR_BYTES == 64
+    __asm__ volatile("vmovups (%1), %0%{%2%}%{z%}" : "=v"(v) : "r"(p), "Yk"((__mmask16)((1u << n) - 1)));
+#elif defined(X86) && VECTOR_BYTES == 32
+    __asm__ volatile("vmaskmovps (%1), %2, %0" : "=x"(v) : "r"(p), "x"(v_lane_numbers() < n));
+#else
+    v = n == LANES ? v_load(p) : v_load_partial(p, n);
+#endif
+    return v;
+}
+
 INLINE quad q_load(const void* p) { quad q; memcpy(&q, p, sizeof q); return q; }
 INLINE void q_store(void* p, quad q) { memcpy(p, &q, sizeof q); }
 INLINE quad q_zip_low(quad a, quad b) { return (quad){a[0], b[0], a[1], b[1]}; }

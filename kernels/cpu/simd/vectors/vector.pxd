@@ -14,6 +14,7 @@ cdef extern from "vector.h" nogil:
     # Touch only the first `count` < LANES elements; the other lanes load as zero.
     vfloat load_partial "v_load_partial"(const float* address, int count)
     void store_partial "v_store_partial"(float* address, vfloat value, int count)
+    vfloat load_input "v_load_input"(const float* address, int count)  # up to LANES, of memory that is only read
     void prefetch "v_prefetch"(const void* address)
 
     vfloat splat "v_splat"(float value)
