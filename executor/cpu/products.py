@@ -11,6 +11,7 @@ from tfthaw.executor.patterns.views import stretched, view_of
 from tfthaw.executor.planning.selection import KernelCall, MatchContext
 from tfthaw.graph import guards, ops, sizes
 from tfthaw.graph.ir import CoreOp, Node, Value
+from tfthaw.graph.matching import made_by
 from tfthaw.graph.ops.neural import convolution, networks
 from tfthaw.graph.passes.affine import has_constant_weights
 from tfthaw.graph.sizes import Size
@@ -43,7 +44,7 @@ def product(node: Node, context: MatchContext) -> KernelCall | None:
             return KernelCall(_convolution_by_operand(found), [*root.inputs, *residual])
         return _batched(found, residual, context)
     if root.op is convolution.conv and (call := _separable(found, context)):
-        return KernelCall(call.kernel, [*call.inputs, *residual])
+        return call
     makers: dict[CoreOp, Any] = {convolution.conv: _convolution, ops.matmul: _dense, networks.layer_norm: _layer_norm}
     make = makers[root.op]
     if root.attrs.get("transpose_a"):
@@ -142,8 +143,20 @@ def _separable(found: Product, context: MatchContext) -> KernelCall | None:
     kernel: Any = _convolution(first, context)
     matrix = weights.array.reshape(weights.static_shape[-2:])
     packed = context.weights.derive(weights, found.key("separable"), lambda: PackedWeights(matrix, found.scale))
-    kernel.follow_with(packed, found.epilogue)
-    return KernelCall(kernel, first.root.inputs[:1])
+    residual, padding = _without_zero_channels(found.residual, context) if found.residual else (None, 0)
+    kernel.follow_with(packed, found.epilogue, padding)
+    return KernelCall(kernel, [first.root.inputs[0], *([residual] if residual else [])])
+
+
+def _without_zero_channels(value: Value, context: MatchContext) -> tuple[Value, int]:
+    """A shortcut from before it was padded to more channels, and the number of those."""
+    pad = made_by(value, ops.pad) if context.is_sole_use(value) else None
+    if pad and pad.attrs["mode"] == "constant":
+        x, paddings, filler = pad.inputs
+        is_zero = filler.const is not None and not any(filler.const.tobytes())
+        if is_zero and paddings.const is not None and not paddings.const.ravel()[:-1].any():
+            return x, int(paddings.const[-1, -1])
+    return value, 0
 
 
 def _convolution(found: Product, context: MatchContext) -> Kernel:

@@ -141,3 +141,25 @@ def test_a_separable_convolution_is_one_kernel(channels, multiplier, outputs, st
     program = request.program(arrays := request.convert(feeds.values()))
     program.run(arrays)
     assert sum(map(bool, program.plans[0].origins)) == 1
+
+
+@pytest.mark.parametrize(
+    ("channels", "padding", "fill", "steps"),
+    [(24, (0, 4), 0, 1), (3, (0, 70), 0, 1), (16, (0, 16), 0, 1), (24, (2, 2), 0, 2), (24, (0, 4), 1, 2)],
+)
+def test_a_separable_convolution_pads_the_channels_of_its_shortcut(channels, padding, fill, steps):
+    rng = np.random.default_rng(channels)
+    taps = rng.standard_normal((3, 3, 1, channels), "float32")
+    matrix = rng.standard_normal((1, 1, channels, channels + sum(padding)), "float32")
+    x = tfthaw.placeholder("float32", [2, None, 29, channels], "x")
+    geometry = {"strides": (1, 1), "dilations": (1, 1), "padding": "same"}
+    shortcut = tfthaw.ops.pad(x, [(0, 0)] * 3 + [padding], tfthaw.constant(np.float32(fill)))
+    y = conv(conv(x, taps, groups=channels, **geometry), matrix, groups=1, **geometry) + shortcut
+    fused, plain = (tfthaw.build({"y": tfthaw.ops.apply("relu", y)}, optimise=each) for each in (True, False))
+    for height in (31, 2):
+        feeds = {"x": rng.standard_normal((2, height, 29, channels), "float32")}
+        np.testing.assert_allclose(fused.run(["y"], feeds)[0], plain.run(["y"], feeds)[0], 1e-4, 1e-4)
+    request = fused.request(["y"], ["x"])
+    program = request.program(arrays := request.convert(feeds.values()))
+    program.run(arrays)
+    assert sum(map(bool, program.plans[0].origins)) == steps

@@ -17,8 +17,11 @@ class DepthwiseConv(RangeKernel):
     def __init__(
         self, shape: Sequence[Size], window: Window, weights: Array | tuple[int, ...], epilogue: Epilogue = ...
     ) -> None: ...
-    def follow_with(self, pointwise: PackedWeights, epilogue: Epilogue) -> None:
-        """Before any run: multiply each pixel of the result by a matrix. The residual is then this epilogue's."""
+    def follow_with(self, pointwise: PackedWeights, epilogue: Epilogue, residual_padding: int) -> None:
+        """Before any run: multiply each pixel of the result by a matrix.
+
+        The residual is then this epilogue's, and lacks `residual_padding` channels of zeros at its end.
+        """
 
 def suits(groups: int, depth: int, outputs: int, stride: int) -> bool:
     """Whether groups of `depth` inputs each are too narrow for `Conv`, and narrow enough for `DepthwiseConv`."""

@@ -228,6 +228,19 @@ cdef line_function choose_function(const Geometry* g, Py_ssize_t outputs) noexce
     return three_taps if g.x.taps == 3 else five_taps if g.x.taps == 5 else any_filter
 
 
+cdef void pad_channels(
+    float* out, const float* pixel, Py_ssize_t pixels, Py_ssize_t given, Py_ssize_t channels
+) noexcept nogil:
+    cdef Py_ssize_t channel, i
+    for channel from 0 <= channel < channels by LANES:
+        for i in range(pixels):
+            store_up_to(
+                out + i * channels + channel,
+                load_up_to(pixel + i * given + channel, given - channel) if channel < given else splat(0),
+                channels - channel,
+            )
+
+
 def _source_lanes(groups, depth, outputs):
     """For each output channel, how far its group's inputs are past those of the first channel in its vector."""
     firsts = np.minimum(np.arange(round_up(outputs, LANES)), outputs - 1).reshape(-1, LANES) // (outputs // groups)
@@ -253,7 +266,7 @@ cdef class DepthwiseConv(RangeKernel):
     cdef PackedWeights pointwise  # or None
     cdef Epilogue last_epilogue
     cdef Finish last_finish
-    cdef Py_ssize_t depth, outputs, group_outputs
+    cdef Py_ssize_t depth, outputs, group_outputs, residual_padding
     cdef bint skips_padding  # in whole rows, if the weights are sure to make zeros of it
 
     def __init__(self, shape, window, weights, Epilogue epilogue not None = PLAIN):
@@ -270,12 +283,12 @@ cdef class DepthwiseConv(RangeKernel):
         self.epilogue, self.finish = epilogue, epilogue.for_channels(outputs)
         self.sizes, self.setup_bytes = tuple(shape), sizeof(Setup)
 
-    def follow_with(self, PackedWeights pointwise not None, Epilogue epilogue not None):
+    def follow_with(self, PackedWeights pointwise not None, Epilogue epilogue not None, size_t residual_padding):
         if self.weights is None or self.finish.has_residual or (pointwise.groups, pointwise.depth) != (1, self.outputs):
             raise ShapeError(f"the filter {pointwise.shape} cannot follow this convolution")
-        self.pointwise, self.last_epilogue = pointwise, epilogue
+        self.pointwise, self.last_epilogue, self.residual_padding = pointwise, epilogue, residual_padding
         self.last_finish = epilogue.for_channels(pointwise.columns)
-        self.overwrites = (1,) if self.last_finish.has_residual else ()
+        self.overwrites = (1,) if self.last_finish.has_residual and not residual_padding else ()
 
     cdef double prepare(self, void* memory, const Py_ssize_t* sizes) noexcept nogil:
         cdef Geometry g = sized(self.geometry, sizes)
@@ -359,13 +372,16 @@ cdef class DepthwiseConv(RangeKernel):
 
     cdef void multiply_band(self, float* band, char** operands, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
         cdef const float* table[BLOCK_ROWS]
-        cdef Py_ssize_t columns = self.pointwise.columns, pixel, rows
+        cdef Py_ssize_t columns = self.pointwise.columns, given = columns - self.residual_padding, pixel, rows
         cdef Left left
         cdef Result result
         for pixel from 0 <= pixel < count by BLOCK_ROWS:
             rows = min(<Py_ssize_t>BLOCK_ROWS, count - pixel)
             left = plain_rows(table, band + pixel * self.outputs, rows, self.outputs, self.outputs)
             result = result_at(&self.last_finish, operands, 1, (first + pixel) * columns, columns)
+            if self.residual_padding:
+                pad_channels(result.out, <float*>operands[1] + (first + pixel) * given, rows, given, columns)
+                result.residual = result.out
             multiply(&left, self.pointwise.data, columns, 0, columns, &result)
 
     cdef void deal_out(self, const Geometry* g, float* copies, Py_ssize_t copy_size, const float* line) noexcept nogil:
