@@ -10,7 +10,7 @@ from tfthaw.kernels.cpu.numeric.assembly import Term
 from tfthaw.kernels.dtypes import Array
 
 _HUGE = 2.0**28  # its square swallows a one, even in float64
-_SHIFT = 8  # from here on, Stirling's series is right to eleven digits
+_SHIFT = 8  # from here on, Stirling's series is right to the last digit
 
 # Interpolants at Chebyshev's points, for float32. Their functions show what is factored out, and the variable.
 # fmt: off
@@ -68,7 +68,14 @@ _ARCSINE = {
 # Of acos(x) / sqrt(1 - x), for float32.
 _ARCCOSINE = (1.5707963, -0.214598156, 0.0889688532, -0.0501143031, 0.0307221224, -0.0168410524, 0.00649152143,
               -0.00121173777)
+# Of lgamma(2 + z) / z for |z| up to 1/2.
+_LGAMMA = (0.42278433509846713, 0.32246703342411326, -0.0673523010531956, 0.020580808427780335, -0.007385551028937974,
+           0.002890510331036772, -0.0011927539009204018, 0.0005096695153484373, -0.00022315497868931946,
+           9.945767440096764e-05, -4.492371708374659e-05, 2.0505584372896933e-05, -9.456338120610123e-06,
+           4.3847319318293745e-06, -1.9741884532905594e-06, 9.199898075671402e-07, -5.81250125059925e-07,
+           2.7880013392491767e-07)
 # fmt: on
+_STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400)
 
 
 def _small_angle(z: Term, square: Term, fits: Mapping[str, Sequence[float]]) -> Term:
@@ -152,15 +159,19 @@ def _reflected(x: Term) -> tuple[Term, Term]:
 
 
 def _lgamma(x: Term) -> Term:
+    """A small operand is moved by whole steps to near 2, so that no digits are lost beside the zeros."""
     positive, angle = _reflected(x)
-    small, z = positive < _SHIFT, (positive + _SHIFT).where(positive < _SHIFT, positive)
-    product = positive
-    for k in range(1, _SHIFT):
-        product = product * (positive + k)
-    series = polynomial(z.like(1) / (z * z), [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360]) / z
-    result = (z - 0.5) * z.apply("log") - z + math.log(2 * math.pi) / 2 + series - product.where(small, 1).apply("log")
+    steps = positive.apply("round")
+    z, is_small = positive - steps, steps < _SHIFT
+    product = (positive * (positive + 1)).where(steps < 1, positive.where(steps.equals(1) | (steps > _SHIFT - 1), 1))
+    for k in range(2, _SHIFT - 1):
+        product = product * (z + k).where(is_small & (steps > k), 1)
+    logarithm, inverse = product.apply("log"), x.like(1) / positive
+    near = polynomial(z, _LGAMMA) * z + (-logarithm).where(steps < 2, logarithm)
+    series = polynomial(inverse * inverse, _STIRLING) * inverse + (math.log(math.tau) - 1) / 2
+    result = near.where(is_small, (positive - 0.5) * (logarithm - 1) + series)
     result = result.where(x > 0, -(abs(angle.apply("sin")) / math.pi).apply("log") - result)
-    return x.like(0).where(x.equals(1) | x.equals(2), abs(x).where(abs(x).equals(math.inf), result))
+    return abs(x).where(abs(x).equals(math.inf), result)
 
 
 def _digamma(x: Term) -> Term:
@@ -211,6 +222,7 @@ ANY_FLOAT: dict[str, Callable[..., Any]] = {
     "cosh": _cosh,
     "digamma": in_doubles(_digamma),
     "floor_mod": _floor_mod,
+    "lgamma": in_doubles(_lgamma),
     "sinh": _sinh,
     "tan": lambda x: x.apply("sin") / x.apply("cos"),
 }
@@ -218,5 +230,4 @@ SINGLE: dict[str, Callable[..., Any]] = {
     "bessel_i0e": _bessel_i0e,
     "bessel_i1e": _bessel_i1e,
     "erfinv": _erfinv,
-    "lgamma": in_doubles(_lgamma),  # it loses digits near its zeros, which float64 has to spare only for a float32
 }

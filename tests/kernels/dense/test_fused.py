@@ -64,7 +64,7 @@ def signatures(function):
 
 
 SIGNATURES = {function: found for function in EXACT if (found := signatures(function))}
-TESTED_APART = {"pow", "atan2", "angle", "digamma", "dawsn", "expint", *SINGLE}
+TESTED_APART = {"pow", "atan2", "angle", "digamma", "lgamma", *series_formulas.ANY_FLOAT, *SINGLE}
 ROUNDED_AS_NUMPY = sorted(SIGNATURES.keys() - APPROXIMATE.keys() - TESTED_APART)
 
 
@@ -250,7 +250,7 @@ def test_interpolated_functions(function):
     np.testing.assert_allclose(apply(function, x), elementwise.UNARY[function](x.astype(float)), 8e-7, 1e-44)
 
 
-@pytest.mark.parametrize("function", [*series_formulas.SINGLE, *series_formulas.ANY_FLOAT])
+@pytest.mark.parametrize("function", [*series_formulas.SINGLE, *sorted(series_formulas.ANY_FLOAT.keys() - {"erfc"})])
 def test_functions_made_of_series(function):
     everywhere = np.arange(0, 2**32, 40009).astype(np.uint32).view(np.float32)
     x = np.concatenate([SPECIAL, everywhere, normal(50_000) * 20, np.linspace(0, 1, 5000, dtype=np.float32)])
@@ -258,7 +258,7 @@ def test_functions_made_of_series(function):
     x = x[~(is_wave & np.isfinite(x) & (abs(x) > 1e6))]  # where the phase has no digits to spare
     expected = elementwise.UNARY[function](x.astype(float))
     np.testing.assert_allclose(apply(function, x), expected.astype(np.float32), 1.2e-7, 3e-9 if is_wave else 2e-45)
-    if function in series_formulas.ANY_FLOAT:
+    if function in ("dawsn", "expint"):  # test_special_doubles.py has the others
         np.testing.assert_allclose(apply(function, x.astype(float)), expected, 5e-14, 3e-16 * (function == "expint"))
 
 
