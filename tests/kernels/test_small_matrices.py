@@ -8,10 +8,11 @@ from tfthaw.errors import InputError
 from tfthaw.kernels.cpu.numeric.algebra import matmul
 from tfthaw.kernels.cpu.numeric.linalg import FUNCTIONS, linalg
 from tfthaw.kernels.cpu.runtime import pool
+from tfthaw.kernels.cpu.simd.products.factorisations import LARGEST_ALONE
 from tfthaw.kernels.cpu.simd.products.small_matrices import COMPILED, LARGEST
 
 
-@pytest.mark.parametrize("function", [name for name in COMPILED if name not in ("exponential", "square_root")])
+@pytest.mark.parametrize("function", [name for name in COMPILED if name != "exponential"])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_matches_lapack(function, dtype):
     rng = np.random.default_rng(0)
@@ -279,7 +280,7 @@ def test_eigenvalues_of_low_rank(size):
     np.testing.assert_allclose(abs(values[:, -3:]), np.sort(abs(np.linalg.eigvals(block))) * (size // 3), 1e-6)
 
 
-@pytest.mark.parametrize("size", [1, 2, 3, 9, 20, 21, 50])
+@pytest.mark.parametrize("size", [1, 2, 3, 9, 20, 21, 32, 50])
 @pytest.mark.parametrize("dtype", ["float64", "complex128"])
 def test_square_roots_and_logarithms(size, dtype):
     x = random_numbers(dtype, 11, size, size) * 0.5 / size**0.5
@@ -291,7 +292,7 @@ def test_square_roots_and_logarithms(size, dtype):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_square_roots_that_an_iteration_finds_hard(dtype):
+def test_square_roots_of_badly_conditioned_matrices(dtype):
     size = 30
     rotations = np.linalg.qr(random_numbers("float64", 12, size, size))[0]
     spectra = np.geomspace(1, np.geomspace(0.5, 30 * np.finfo(dtype).eps, 12), size).T
@@ -311,6 +312,37 @@ def test_square_roots_on_and_near_the_cut():
     expected = [np.full((2, 2), np.nan), [[0, 0], [0, 3]], [[1, -1], [1, 1]]]
     np.testing.assert_allclose(linalg(x, function="square_root")[0], expected, 1e-15)
     np.testing.assert_allclose(linalg(x.astype(complex), function="square_root")[0][0], [[2j, 0], [0, 3]], 1e-15)
+
+
+@pytest.mark.parametrize("size", [2, 7, 24, 41])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
+def test_square_roots_of_singular_and_indefinite_matrices(size, dtype):
+    factors = random_numbers(dtype, 4, size, size)
+    x = factors @ factors.mT.conj() + np.eye(size, dtype=dtype)
+    x[0, 1], x[0, :, 1], x[1], x[2] = 0, 0, 1, -x[2].real
+    (roots,) = linalg(x, function="square_root")
+    has_root = ~np.isnan(roots).all((1, 2))
+    assert has_root[[0, 3]].all()
+    assert has_root[1:3].all() if "complex" in dtype else not has_root[2]
+    assert_near(abs(roots @ roots - x)[has_root].astype(x.real.dtype), np.zeros(x.shape)[has_root], x[has_root])
+    if "complex" in dtype:
+        assert (np.linalg.eigvalsh(roots[2].imag) > 0).all()
+
+
+@pytest.mark.parametrize("beyond", [0, 1])
+def test_the_largest_compiled_square_root(beyond):
+    size = LARGEST_ALONE["square_root"] + beyond
+    root = random_numbers("float64", 1, size, size) + 2 * size**0.5 * np.eye(size)
+    assert_near(linalg(root @ root, function="square_root")[0], root, root)
+
+
+@pytest.mark.parametrize("size", [21, 24, 33, 64])
+def test_real_matrices_on_which_double_shifts_stall(size):
+    cycle, swaps = np.roll(np.eye(size), 1, 0), np.eye(size)[::-1]
+    x = np.stack([cycle, cycle.T, swaps, swaps + 1e-9 * cycle, cycle - cycle.T, np.eye(size, k=-1), np.tri(size)])
+    values, vectors = linalg(x, function="eig")
+    assert_near(abs(x @ vectors - vectors * values[:, None]), np.zeros(x.shape), x)
+    np.testing.assert_allclose(abs(linalg(x[:3], function="eig_values")[0]), 1, 1e-13)
 
 
 @pytest.mark.parametrize("function", ["eigh", "eigh_values", "eig", "square_root", "logarithm", "qr", "full_svd"])

@@ -33,9 +33,8 @@ LARGEST_COMPLEX = {
 }
 MOST_COLUMNS_WIDENED = 32  # of a banded system; with more, double precision would take twice as long
 ROWS_PER_CALL = 16  # of substitution in NumPy, which take as long as a call of the BLAS
-# Beyond these sizes, a single matrix takes far longer in a lane than in LAPACK or SciPy.
-LARGEST_BY_SCHUR = {"eig": 20, "eig_values": 20, "eigh": 20, "eigh_values": 16, "square_root": 20, "logarithm": 40}
-LARGEST_EIG = 160  # rows of a matrix that is then quicker alone than in LAPACK
+# Beyond these sizes, a single matrix takes far longer in a lane than alone or in LAPACK.
+LARGEST_BY_SCHUR = {**dict.fromkeys(["eig", "eig_values", "eigh", "square_root", "logarithm"], 20), "eigh_values": 16}
 
 _silencing = new_lock()  # the filters of warnings belong to the whole process
 
@@ -91,7 +90,9 @@ def _ridge_solve(matrix: Array, rhs: Array, penalty: Array) -> Array:
     """By the smaller of the two systems of normal equations."""
     adjoint, ridge = _adjoint(matrix), penalty * np.eye(min(matrix.shape[-2:]), dtype=matrix.dtype)
     if matrix.shape[-2] >= matrix.shape[-1]:
-        return _computed("solve", adjoint @ matrix + ridge, adjoint @ rhs)[0]
+        # The sum comes last: OpenBLAS's complex product leaves the vector registers in a state that slows SSE code.
+        projected = adjoint @ rhs
+        return _computed("solve", adjoint @ matrix + ridge, projected)[0]
     return adjoint @ _computed("solve", matrix @ adjoint + ridge, rhs)[0]
 
 
@@ -145,19 +146,21 @@ def _svd(x: Array, *, full: bool = False, vectors: bool = True) -> tuple[Array, 
     return values + spoilt[..., 0], left + spoilt, _adjoint(right) + spoilt
 
 
-def _by_schur(function: str, general: Callable[..., Any], x: Array) -> tuple[Array, ...]:
-    """`general` takes the large matrices, and those that the kernel leaves."""
+def _by_schur(function: str, general: Callable[..., Any], x: Array, *, is_alone: bool = False) -> tuple[Array, ...]:
+    """Each way takes the matrices that the one before leaves: in lanes, alone, and `general`."""
     *batch, size, _ = x.shape
-    is_alone = function in ("eig", "eig_values") and LARGEST_BY_SCHUR[function] < size <= LARGEST_EIG
-    if not (is_alone or 0 < size <= LARGEST_BY_SCHUR[function]):
-        return _as_tuple(general(x))
+    rest = general if is_alone else partial(_by_schur, function, general, is_alone=True)
+    if not 0 < size <= (factorisations.LARGEST_ALONE if is_alone else LARGEST_BY_SCHUR).get(function, 0):
+        return _as_tuple(rest(x))
     stack = x.reshape(-1, size, size)
     ranks = map(len, FUNCTIONS[function].signature.partition("->")[2].split(","))
     results = [np.empty(stack.shape[: 1 + rank], np.complex128) for rank in ranks]
-    kernel = partial(factorisations.Eigensystems, is_rough=x.dtype == np.float32) if is_alone else factorisations.Schur
-    kernel(function, len(stack), size)(stack.astype(np.complex128, "C"), *results)
-    if not (is_done := np.isfinite(results[-1])).all():
-        _fill_in(results, np.flatnonzero(~is_done.reshape(len(stack), -1).all(1)), general, stack)
+    if is_alone:
+        factorisations.SchurAlone(function, len(stack), size, x.dtype)(plain(stack), *results)
+    else:
+        factorisations.Schur(function, len(stack), size)(stack.astype(np.complex128, "C"), *results)
+    if (is_left := np.isnan(results[-1].view(np.float64))).any():
+        _fill_in(results, np.flatnonzero(is_left.reshape(len(stack), -1).any(1)), rest, stack)
     return tuple(result.reshape(*batch, *result.shape[1:]) for result in results)
 
 
@@ -172,7 +175,7 @@ def _eig(function: str, general: Callable[..., Any], x: Array) -> tuple[Array, .
     sizes = np.abs(values)
     if values.dtype.kind == "c" and x.dtype.kind == "f":
         # Complex arithmetic leaves a real eigenvalue a little off the axis, but with no partner across it.
-        places = np.nonzero(abs(values.imag) < 1e-6 * sizes.max(-1, keepdims=True, initial=0))
+        places = np.nonzero((values.imag != 0) & (abs(values.imag) < 1e-6 * sizes.max(-1, keepdims=True, initial=0)))
         near = values[places][:, None]
         has_partner = (abs(near.conj() - values[places[:-1]]) < abs(near.imag)).any(-1)
         values.imag[places] = np.where(has_partner, near.imag[:, 0], 0)
@@ -190,11 +193,21 @@ def _hermitian(function: str, x: Array) -> tuple[Array, ...]:
 
 
 def _eigh(general: Callable[..., Any], x: Array) -> Any:
-    """As in TensorFlow, it fails for a NaN in the lower triangle or an infinity below the diagonal. LAPACK may not."""
-    is_suspect = x.shape[-1] > 1 and not np.isfinite(x).all()
-    if is_suspect and (np.isnan(np.linalg.diagonal(x).real).any() or np.tril(~np.isfinite(x), -1).any()):
+    """It fails as TensorFlow does for a lower triangle that is not finite. LAPACK may not.
+
+    TensorFlow divides by the largest magnitude, which leaves NaN for an infinity and zeros around it. That is already
+    diagonal, with values of NaN, unless a reflection spreads the NaN. None touches the first row, or a matrix of two.
+    """
+    size = x.shape[-1]
+    if size < 2 or np.isfinite(x).all():
+        return in_stacks(general, x)
+    diagonal = np.linalg.diagonal(x).real
+    is_infinite = np.isinf(diagonal)
+    if np.isnan(diagonal).any() or np.tril(~np.isfinite(x), -1).any() or (size > 2 and is_infinite[..., 1:].any()):
         raise np.linalg.LinAlgError("the matrix is not finite")
-    return in_stacks(general, x)
+    is_spoilt = is_infinite.any(-1, keepdims=True)
+    values, *vectors = _as_tuple(in_stacks(general, np.where(is_spoilt[..., None], 0, x)))
+    return np.where(is_spoilt, np.nan, values), *vectors
 
 
 def _in_order(keys: Array, values: Array, *vectors: Array) -> tuple[Array, ...]:
@@ -204,7 +217,8 @@ def _in_order(keys: Array, values: Array, *vectors: Array) -> tuple[Array, ...]:
 
 def _root_or_logarithm(function: str, name: str, x: Array) -> Array:
     (result,) = _by_schur(function, partial(_matrix_function, name), x)
-    return result if dtypes.is_complex(x.dtype) else result.real
+    result = result if dtypes.is_complex(x.dtype) else result.real
+    return np.where(np.isinf(result), np.nan, result) if function == "square_root" else result
 
 
 def _matrix_function(name: str, x: Array) -> Array:
@@ -263,8 +277,7 @@ def _of_small_matrices(function: str, matrices: Array, *rhs: Array) -> Any:
     """None for those that another way serves better."""
     size = matrices.shape[-1]
     columns = rhs[0].shape[-1] if rhs else {"inverse": size, "lu": 1}.get(function, 0)
-    least = LARGEST_BY_SCHUR.get(function, 0) + 1
-    if not least <= size <= LARGEST or (columns > LARGEST and function == "solve"):
+    if not 0 < size <= LARGEST or (columns > LARGEST and function == "solve"):
         return None
     matrices, last = with_one_batch(matrices, *rhs) if rhs else (matrices, matrices)
     batch, has_two = matrices.shape[:-2], function in ("lu", "log_determinant")
@@ -276,8 +289,6 @@ def _of_small_matrices(function: str, matrices: Array, *rhs: Array) -> Any:
     else:
         second = plain(last)
     SmallMatrices(function, matrices.itemsize, math.prod(batch), size, columns)(plain(matrices), second, result)
-    if function == "square_root" and (left := np.isnan(result[..., 0, 0])).any():
-        _fill_in([result], left, FUNCTIONS[function].function, matrices)
     return (result, second) if has_two else result
 
 

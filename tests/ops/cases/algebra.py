@@ -289,3 +289,24 @@ CASES += [
     op("LogMatrixDeterminant", SINGULAR.astype("complex64")),
     op("Qr", array([[[1j, 2], [0, 3]], [[0, 1], [0, 1j]], [[-2, 1], [0, 0]], [[0, 1], [1j, 0]]], "complex64")),
 ]
+
+
+def hard_to_root(size, dtype):
+    """Singular, indefinite or flawed, but so that rounding decides nothing."""
+    steps, dense = np.arange(size), np.eye(size) * 2 + 1
+    one_zero, two_zeros = (np.outer(steps >= count, steps >= count) * dense for count in (1, 2))
+    indefinite = dense - (3 + 1j if "complex" in dtype else 3) * np.eye(size)  # on the cut, rounding picks the side
+    diagonals = [np.diag(each) for each in (steps, steps * 0, steps // 2, steps - 0.5)]
+    return np.array([one_zero, two_zeros, indefinite, *diagonals, flawed(size, 0, 1, "float64")[1]], dtype)
+
+
+for dtype in ("float32", "complex128"):
+    larger = hard_to_root(22, dtype)[[0, 1, 3, 6]]
+    CASES += [
+        op("MatrixSquareRoot", hard_to_root(3, dtype)),
+        graph("MatrixSquareRoot", lambda x: tf.reduce_sum(tf.linalg.sqrtm(x), 1), larger),
+        op("SelfAdjointEigV2", flawed(3, 1, 1, dtype, np.inf)).failing(),
+        op("SelfAdjointEigV2", flawed(3, 2, 2, dtype, -np.inf), compute_v=False).failing(),
+        values_only(op("SelfAdjointEigV2", flawed(3, 0, 0, dtype, np.inf))),
+        values_only(op("SelfAdjointEigV2", flawed(2, 1, 1, dtype, np.inf))),
+    ]

@@ -1,6 +1,11 @@
+from typing import Any
+
+import numpy as np
+
 from tfthaw.kernels.cpu.simd.ranges import RangeKernel
 
 LARGEST: dict[str, int]
+LARGEST_ALONE: dict[str, int]
 FACTORISED: dict[str, int]
 BY_SCHUR: dict[str, int]
 
@@ -16,12 +21,15 @@ class Schur(RangeKernel):
     """Operands, all complex128: matrices [count, size, size], and the results of that row of `linalg.FUNCTIONS`.
 
     Eigenvalues come in any order, and `eigh` reads both triangles.
-    The last result has a NaN for a matrix that it leaves to LAPACK.
+    The last result has a NaN for a matrix that it leaves to another method.
     """
 
     def __init__(self, function: str, count: int, size: int) -> None: ...
 
-class Eigensystems(RangeKernel):
-    """As `Schur` for `eig` and `eig_values`, but a matrix at a time. A rough result is for float32."""
+class SchurAlone(RangeKernel):
+    """As `Schur`, but a matrix at a time, of that dtype, and not for `eigh`.
 
-    def __init__(self, function: str, count: int, size: int, is_rough: bool) -> None: ...
+    A real eigenvalue of a real matrix is exactly real. A root is all infinite where TensorFlow finds none.
+    """
+
+    def __init__(self, function: str, count: int, size: int, dtype: np.dtype[Any]) -> None: ...

@@ -4,18 +4,22 @@ A lane that has converged is left alone, so no matrix affects another. A larger 
 the scalars of its rotations are in a lane.
 """
 
-from libc.math cimport NAN, fabs, frexp, isfinite, ldexp
+from libc.math cimport INFINITY, NAN, copysign, fabs, frexp, hypot, isfinite, ldexp
+from libc.math cimport sqrt as scalar_sqrt
+from libc.string cimport memcpy, memset
 
 from tfthaw.kernels.cpu.runtime.kernel cimport NO_MEMORY, OK, Status
 from tfthaw.kernels.cpu.runtime.pool cimport scratch, thread_count
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, ceil_div, divide
 from tfthaw.kernels.cpu.simd.vectors.doubles cimport (
-    DOUBLE_LANES, absolute, bits, equal, fma, from_bits, larger, less, select, sign_of, splat, sqrt, vbits, vdouble,
+    DOUBLE_LANES, absolute, bits, equal, fma, from_bits, larger, less, load, select, sign_of, splat, sqrt, vbits,
+    vdouble,
 )
 
 cdef enum:
     MOST_IN_LANES = 32  # rows or columns
     MOST = 200  # of a matrix that lies alone
+    MOST_ALONE = 300  # for a Schur form; LAPACK is quicker beyond
     CACHED = 1 << 16  # elements of eigenvectors that are rotated together
     MOST_SWEEPS = 40
 
@@ -36,6 +40,7 @@ FACTORISED = {
     "eigh": EIGH, "eigh_values": EIGH, "svd": SVD, "svd_values": SVD, "qr": QR, "full_qr": QR,
 }
 LARGEST = {name: MOST_IN_LANES if function == SVD else MOST for name, function in FACTORISED.items()}
+LARGEST_ALONE = dict.fromkeys(["eig", "eig_values", "square_root", "logarithm"], MOST_ALONE)
 
 
 cdef inline double* lanes_of(vdouble* vector) noexcept nogil:
@@ -407,4 +412,5 @@ cdef class Factorisation(InLanes):
 
 include "factorisations_alone.pxi"
 include "factorisations_schur.pxi"
-include "factorisations_eig.pxi"
+include "factorisations_real_schur.pxi"
+include "factorisations_schur_alone.pxi"

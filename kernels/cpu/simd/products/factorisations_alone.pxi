@@ -2,11 +2,11 @@
 # Part of factorisations.pyx. The results lie as those of the functions for a matrix in each lane do.
 
 cdef enum:
-    MOST_VECTORS = MOST // 2
+    MOST_VECTORS = MOST_ALONE // 2 + 1
 
 
 cdef double make_normal_alone(const Lanes* lanes, int head, int column) noexcept nogil:
-    cdef vdouble[MOST] spread
+    cdef vdouble[MOST_ALONE] spread
     cdef int count = lanes.rows - head, i
     for i in range(count):
         spread[i] = splat(in_a(lanes, 0, head + i, column)[0])
@@ -36,7 +36,7 @@ cdef void reflect_columns(
     cdef vdouble[MOST_VECTORS] normal
     cdef vdouble share
     cdef int first = fetch_normal(normal, lanes, head, column), stride = lanes.stride, i
-    for _ in range(count):
+    for _ in range(count if weight else 0):
         share = inner(columns, normal, first, stride) * splat(-weight)
         for i in range(first, stride):
             columns[i] = fma(share, normal[i], columns[i])

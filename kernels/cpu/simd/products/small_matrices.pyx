@@ -1,4 +1,4 @@
-"""Determinants, inverses, solutions, factors, roots and exponentials of small real matrices, in double precision."""
+"""Determinants, inverses, solutions, factors and exponentials of small real matrices, in double precision."""
 
 import numpy as np
 
@@ -20,7 +20,7 @@ cdef enum:
     WIDEST = 4  # vectors in each of them
 
 cdef enum Function:
-    DETERMINANT, LOG_DETERMINANT, INVERSE, SOLVE, LOWER_SOLVE, UPPER_SOLVE, CHOLESKY, LU, EXPONENTIAL, SQUARE_ROOT
+    DETERMINANT, LOG_DETERMINANT, INVERSE, SOLVE, LOWER_SOLVE, UPPER_SOLVE, CHOLESKY, LU, EXPONENTIAL
 
 cdef struct Stack:
     Work work
@@ -36,7 +36,7 @@ LARGEST = MOST
 COMPILED = {
     "determinant": DETERMINANT, "inverse": INVERSE, "solve": SOLVE, "lower_solve": LOWER_SOLVE,
     "upper_solve": UPPER_SOLVE, "cholesky": CHOLESKY, "lu": LU, "log_determinant": LOG_DETERMINANT,
-    "exponential": EXPONENTIAL, "square_root": SQUARE_ROOT,
+    "exponential": EXPONENTIAL,
 }
 
 
@@ -254,7 +254,7 @@ cdef inline double log_of_pivots(const double* a, int n) noexcept nogil:
     return total
 
 
-include "small_matrices_functions.pxi"
+include "small_matrices_exponential.pxi"
 
 
 cdef bint compute(Function function, double* a, double* b, int n, int columns, bint is_rough) noexcept nogil:
@@ -266,9 +266,6 @@ cdef bint compute(Function function, double* a, double* b, int n, int columns, b
         factorise(a, n)
     elif function == EXPONENTIAL:
         exponentiate(a, b, n, is_rough)
-    elif function == SQUARE_ROOT:
-        if not take_root(a, b, n, is_rough):
-            a[0] = NAN
     elif function == LU:
         eliminate(a, b, n, 1, &is_singular, False)
         return not is_singular
@@ -326,7 +323,7 @@ cdef Status run_stack(
         return run_strips(function == LOWER_SOLVE, stack, out, operands, start, stop)
     cdef Py_ssize_t n = stack.size, columns = stack.columns, room = aligned_size(n * n), unit, i
     cdef Py_ssize_t count = 1 if function < INVERSE else n * n if function >= CHOLESKY else n * columns
-    cdef Py_ssize_t spare = n * (SPARE * n if function >= EXPONENTIAL else columns + 1)
+    cdef Py_ssize_t spare = n * (SPARE * n if function == EXPONENTIAL else columns + 1)
     cdef double* a = <double*>scratch((room + spare) * sizeof(double))
     if a == NULL:
         return NO_MEMORY
@@ -361,7 +358,7 @@ cdef class SmallMatrices(RangeKernel):
     cdef double prepare(self, void* memory, const Py_ssize_t* sizes) noexcept nogil:
         cdef Stack* stack = <Stack*>memory
         stack.size, stack.columns = sizes[1], sizes[2]
-        cdef double passes = 8 if self.function >= EXPONENTIAL else 1
+        cdef double passes = 8 if self.function == EXPONENTIAL else 1
         cdef double cycles = sizes[0] * passes * (50.0 + sizes[1] * sizes[1] * (sizes[1] + sizes[2]))
         cdef bint is_large = stack.size > UNBLOCKED or stack.columns > STRIP
         stack.strips = ceil_div(stack.columns, STRIP) if is_large and self.function in (LOWER_SOLVE, UPPER_SOLVE) else 0
