@@ -95,11 +95,8 @@ cdef void double_unary(Function function, double* out, const double* x, Py_ssize
         map_doubles(doubles.tanh, out, x, count)
     elif function == ERF:
         map_doubles(doubles.erf, out, x, count)
-    elif function == SIN or function == COS:
-        sines(out, x, function == COS, count)
     else:
-        for i in range(count):
-            out[i] = math.erfc(x[i])
+        sines(out, x, function == COS, count)
 
 
 cdef void double_arithmetic(
