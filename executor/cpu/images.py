@@ -6,7 +6,7 @@ import numpy as np
 
 from tfthaw.executor.cpu.image_shapes import as_images, fixed_filter_shape
 from tfthaw.executor.planning.selection import KernelCall, MatchContext, Selector
-from tfthaw.graph import ops, sizes
+from tfthaw.graph import guards, ops, sizes
 from tfthaw.graph.ir import CoreOp, Node
 from tfthaw.graph.matching import made_by
 from tfthaw.graph.ops.neural import convolution, images, networks, pooling
@@ -61,7 +61,8 @@ def filter_gradient(node: Node, context: MatchContext) -> KernelCall | None:
     (x, gradient, _), (result,), attrs = node.inputs, node.outputs, node.attrs
     if x.dtype != FLOAT32 or (shape := fixed_filter_shape(x, result)) is None:
         return None
-    kernel = FilterGradient(*as_images(x, shape[:-2], node), attrs["groups"], shape[-1], _in_numpy(node, shape))
+    dims, window = as_images(x, shape[:-2], node)
+    kernel = FilterGradient(dims, window, attrs["groups"], shape[-1], _in_numpy(node, shape), guards.estimate(dims[-2]))
     return KernelCall(kernel, [x, gradient])
 
 

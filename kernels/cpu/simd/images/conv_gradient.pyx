@@ -5,14 +5,16 @@ import numpy as np
 
 cimport cython
 cimport numpy as cnp
+from libc.stdlib cimport free, malloc
 from libc.string cimport memset
 
-from tfthaw.kernels.cpu.runtime.kernel cimport BAD_VALUE, OK, Status
+from tfthaw.kernels.cpu.runtime.kernel cimport BAD_VALUE, NO_MEMORY, OK, Status
+from tfthaw.kernels.cpu.runtime.pool cimport scratch
 from tfthaw.kernels.cpu.simd.images.geometry cimport (
     Geometry, Stack, Taps, inside, output_lines, outputs_inside, read_window, sized, stack_under, tap_count,
 )
 from tfthaw.kernels.cpu.simd.products.packing cimport PANEL, TILE_ROWS, TILE_VECTORS
-from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, ceil_div, divide, even_step
+from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, ceil_div, divide, even_step, round_up
 from tfthaw.kernels.cpu.simd.vectors.permute cimport permute
 from tfthaw.kernels.cpu.simd.vectors.vector cimport (
     LANES, accumulate, load, load_input, load_up_to, splat, store, store_up_to, sum_lanes, vfloat,
@@ -26,10 +28,16 @@ cdef enum:
     MOST_SETS = 4
     SHORT_LINE = 8
     BLOCK_BYTES = 16384  # of tiny images
+    LONGEST_ROW = 512  # of a filter, in numbers, that counts as one tap
+    SMALL_RESULT = 65536  # numbers: up to here, parts of the pixels can each have a result of their own
+    PART_PIXELS = 1024
+    FEWEST_PARTS = 4
+    MOST_PARTS = 32
 
 cdef struct Setup:
     Work work
     Geometry geometry
+    Py_ssize_t pixels, parts
 
 # Pixels of the images, and those of the gradient that a tap pairs with them. The left ones give the rows of a tile, and
 # the right ones its columns. The images are on the left, unless the product is transposed.
@@ -44,6 +52,7 @@ cdef struct Block:
     Py_ssize_t count, left_step, right_step, outputs
     Py_ssize_t first_line, lines
     Py_ssize_t together  # the adjacent pixels that fit in a vector
+    float* copies  # room for padded copies of the runs, if a tap is a whole row of the filter
 
 cdef struct Tile:
     Py_ssize_t channel, column, rows, columns
@@ -156,26 +165,44 @@ cdef void add_narrow(const Block* block, float* out, Py_ssize_t column, const in
             out[column + i] += sums[run * count + i]
 
 
+cdef inline float* copy_padded(
+    float* out, const float* line, Py_ssize_t size, Py_ssize_t first, Py_ssize_t end
+) noexcept nogil:
+    """A stretch of a line of that size, with zeros outside it. It writes whole vectors, and returns their end."""
+    cdef Py_ssize_t i, last = min(end, size)
+    for i from 0 <= i < end - first by LANES:
+        store(out + i, splat(0))
+    for i from max(first, 0) <= i < last by LANES:
+        store(out + (i - first), load_input(line + i, min(last - i, <Py_ssize_t>LANES)))
+    return out + round_up(end - first, LANES)
+
+
 cdef void find_runs(
     Block* block, const Geometry* g, char** operands, Py_ssize_t tap, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
     """Those among the gradient's pixels from `start` to `stop` for which the tap falls inside."""
-    cdef Py_ssize_t deep = tap // (g.y.taps * g.x.taps), down = tap // g.x.taps % g.y.taps
-    cdef Taps across = outputs_inside(&g.x, tap % g.x.taps)
+    cdef float* copies = block.copies
+    cdef Py_ssize_t row = tap if copies else tap // g.x.taps, deep = row // g.y.taps, down = row % g.y.taps
+    cdef Taps across = Taps(-g.x.before, 0, g.x.outputs)
+    if copies == NULL:
+        across = outputs_inside(&g.x, tap % g.x.taps)
     cdef Py_ssize_t width = g.x.outputs, outputs = block.outputs, step = g.x.stride * g.channels, count = 0
-    cdef Py_ssize_t line, first, end
-    cdef Py_ssize_t line_size = g.x.inputs * g.channels, place = block.first_line * width
+    cdef Py_ssize_t line_size = g.x.inputs * g.channels, place = block.first_line * width, line, first, end, at, reach
     cdef Py_ssize_t shift = (deep * g.z.dilation * g.y.inputs + down * g.y.dilation) * line_size
-    cdef const float* pixels = <float*>operands[0] + shift + across.origin * g.channels
     cdef const float* gradient = <float*>operands[1]
+    cdef const float* pixels
     cdef const Stack* stack
     for line in range(block.lines):
         stack = &block.stacks[line]
         first, end = max(start - place, across.first), min(stop - place, across.end)
         if first < end and inside(&stack.deep, deep) and inside(&stack.down, down):
-            block.runs[count] = Run(
-                pixels + stack.origin * line_size + first * step, gradient + (place + first) * outputs, end - first
-            )
+            pixels = <float*>operands[0] + shift + stack.origin * line_size
+            at = across.origin * g.channels + first * step
+            reach = at + (end - first - 1) * step + g.x.taps * g.channels
+            block.runs[count] = Run(pixels + at, gradient + (place + first) * outputs, end - first)
+            if copies and (at < 0 or reach > line_size):
+                block.runs[count].left = copies
+                copies = copy_padded(copies, pixels, line_size, at, reach)
             count += 1
         place += width
     block.count = count
@@ -205,23 +232,33 @@ cdef void swap_sides(Block* block) noexcept nogil:
 
 @cython.final
 cdef class FilterGradient(RangeKernel):
-    """A unit of work is a tile of the result: by tap, then group, panel of columns, and band of rows."""
+    """A unit of work is a part of the pixels or, with only one part, a tile of the result.
+
+    Tiles go by tap, then group, panel of columns, and band of rows. With few channels, a whole row of the filter
+    counts as one tap.
+    """
 
     cdef Geometry geometry
-    cdef bint is_depthwise, is_transposed
-    cdef Py_ssize_t groups, depth, outputs, size
+    cdef bint is_depthwise, is_transposed, joins_taps
+    cdef Py_ssize_t groups, taps, depth, outputs, size
     cdef Py_ssize_t rows, columns, band_rows, panels, bands  # of one group
     cdef cnp.ndarray sources  # the channel of each column, if it takes `add_narrow`
     cdef object redo
 
-    def __init__(self, shape, window, Py_ssize_t groups, Py_ssize_t outputs, redo):
+    def __init__(self, shape, window, Py_ssize_t groups, Py_ssize_t outputs, redo, likely_width=SHORT_LINE):
         read_window(&self.geometry, window)
-        self.depth, self.redo = shape[-1] // groups, redo
+        self.taps, self.depth, self.redo = tap_count(&self.geometry), shape[-1] // groups, redo
+        across = window.size[-1]
+        is_thin = groups == 1 and self.depth < LANES and self.depth < across * self.depth <= LONGEST_ROW
+        is_adjacent = window.dilations[-1] == 1 and window.strides[-1] <= across
+        self.joins_taps = is_thin and is_adjacent and likely_width >= SHORT_LINE
+        if self.joins_taps:
+            self.taps, self.depth = self.taps // across, across * self.depth
         self.is_depthwise = self.depth == 1 and outputs < groups * LANES
         is_narrow = self.is_depthwise and outputs and (outputs > groups or 2 * outputs <= LANES)
         self.sources = np.arange(outputs + LANES, dtype=np.intc) // (outputs // groups) if is_narrow else None
         self.groups = 1 if self.is_depthwise else groups
-        self.outputs, self.size = outputs, tap_count(&self.geometry) * self.depth * outputs
+        self.outputs, self.size = outputs, self.taps * self.depth * outputs
         self.rows, self.columns = self.depth, outputs // self.groups
         # Few outputs leave a vector nearly empty, which the inputs may fill.
         self.is_transposed = self.columns < LANES and (
@@ -235,56 +272,109 @@ cdef class FilterGradient(RangeKernel):
 
     cdef double prepare(self, void* memory, const Py_ssize_t* sizes) noexcept nogil:
         cdef Setup* setup = <Setup*>memory
-        cdef Geometry g = sized(self.geometry, sizes)
-        cdef double cycles = <double>output_lines(&g) * g.x.outputs * ceil_div(self.size, LANES)
-        setup.geometry = g
-        divide(&setup.work, tap_count(&g) * self.groups * self.panels * self.bands, cycles)
+        setup.geometry = sized(self.geometry, sizes)
+        setup.pixels, setup.parts = output_lines(&setup.geometry) * setup.geometry.x.outputs, 1
+        if 0 < self.size <= SMALL_RESULT and setup.pixels >= FEWEST_PARTS * PART_PIXELS:
+            while setup.parts < MOST_PARTS and setup.pixels >= 2 * setup.parts * PART_PIXELS:
+                setup.parts *= 2
+        cdef double cycles = <double>setup.pixels * max(ceil_div(self.size, LANES), self.tiles())
+        if setup.parts > 1:
+            return divide(&setup.work, setup.parts, cycles)
+        divide(&setup.work, self.tiles(), cycles)
         setup.work.tasks_per_thread = 1  # each task reads all pixels
         return cycles
 
+    cdef inline Py_ssize_t tiles(self) noexcept nogil:
+        return self.taps * self.groups * self.panels * self.bands
+
     cdef Status run(self, const void* setup, char** operands) noexcept nogil:
+        cdef Py_ssize_t parts = (<const Setup*>setup).parts, size = self.size, part, i
         cdef float* out = <float*>operands[2]
+        cdef float* sums = <float*>malloc(parts * self.part_size() * sizeof(float)) if parts > 1 else out
+        if sums == NULL:
+            return NO_MEMORY
+        cdef char* given[3]
+        given[0], given[1], given[2] = operands[0], operands[1], <char*>sums
+        memset(out, 0, size * sizeof(float))
+        cdef Status status = RangeKernel.run(self, setup, given)
+        if parts > 1:
+            for part in range(parts):
+                for i in range(size):
+                    out[i] += sums[part * self.part_size() + i]
+            free(sums)
         cdef vfloat zeros = splat(0)
-        cdef Py_ssize_t i
-        memset(out, 0, self.size * sizeof(float))
-        RangeKernel.run(self, setup, operands)
-        for i from 0 <= i < self.size by LANES:
-            zeros = zeros + load_up_to(out + i, self.size - i) * splat(0)
-        return OK if sum_lanes(zeros) == 0 else BAD_VALUE
+        for i from 0 <= i < size by LANES:
+            zeros = zeros + load_up_to(out + i, size - i) * splat(0)
+        return BAD_VALUE if status == OK and sum_lanes(zeros) != 0 else status
+
+    cdef inline Py_ssize_t part_size(self) noexcept nogil:
+        return self.size + 32  # so that no two threads write to one cache line
 
     def recover(self, sizes, images, gradient, result):
         result[...] = self.redo(images, gradient)
 
     cdef Status run_range(self, const Work* work, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-        cdef const Geometry* g = &(<const Setup*>work).geometry
-        cdef Py_ssize_t pixels = output_lines(g) * g.x.outputs, step = even_step(pixels, BLOCK_PIXELS)
-        cdef Py_ssize_t tap_units = self.groups * self.panels * self.bands, first, end, line, tap, unit
+        cdef const Setup* setup = <const Setup*>work
+        cdef const Geometry* g = &setup.geometry
+        cdef float* out = <float*>operands[2]
+        cdef float* copies = NULL
+        if self.joins_taps:
+            copies = <float*>scratch((BLOCK_PIXELS * (self.depth + LANES) + LANES) * sizeof(float))
+            if copies == NULL:
+                return NO_MEMORY
+        if setup.parts == 1:
+            self.add_pixels(g, operands, out, copies, 0, setup.pixels, start, stop)
+            return OK
+        cdef Py_ssize_t grain = setup.pixels // g.images if self.images_in_block(g) else 1, part
+        cdef Py_ssize_t grains = setup.pixels // grain
+        for part in range(start, stop):
+            memset(out + part * self.part_size(), 0, self.size * sizeof(float))
+            self.add_pixels(
+                g, operands, out + part * self.part_size(), copies,
+                grains * part // setup.parts * grain, grains * (part + 1) // setup.parts * grain, 0, self.tiles(),
+            )
+        return OK
+
+    cdef Py_ssize_t images_in_block(self, const Geometry* g) noexcept nogil:
+        """If they are so tiny that runs should go through them, and else 0."""
         cdef Py_ssize_t area = g.z.outputs * g.y.outputs * g.x.outputs
-        cdef Py_ssize_t image_size = g.z.inputs * g.y.inputs * g.x.inputs * g.channels
-        cdef Py_ssize_t images = min(BLOCK_BYTES // max((image_size + area * self.outputs) * 4, 1), g.images)
-        cdef bint crosses_images = 0 < area <= BLOCK_PIXELS and g.x.outputs < SHORT_LINE and images > 2 * g.x.outputs
+        if self.joins_taps or g.x.outputs >= SHORT_LINE or not 0 < area <= BLOCK_PIXELS:
+            return 0
+        cdef Py_ssize_t floats = g.z.inputs * g.y.inputs * g.x.inputs * g.channels + area * self.outputs
+        cdef Py_ssize_t images = min(BLOCK_BYTES // 4 // floats, g.images)
+        return images if images > 2 * g.x.outputs else 0
+
+    cdef void add_pixels(
+        self, const Geometry* g, char** operands, float* out, float* copies,
+        Py_ssize_t first_pixel, Py_ssize_t end_pixel, Py_ssize_t start, Py_ssize_t stop,
+    ) noexcept nogil:
+        """To the tiles from `start` to `stop`."""
+        cdef Py_ssize_t step = even_step(end_pixel - first_pixel, BLOCK_PIXELS)
+        cdef Py_ssize_t area = g.z.outputs * g.y.outputs * g.x.outputs, images = self.images_in_block(g)
+        cdef Py_ssize_t tap_units = self.groups * self.panels * self.bands, first, end, line, tap, unit
         cdef Block block
-        block.left_step, block.right_step, block.outputs = g.x.stride * g.channels, self.outputs, self.outputs
-        block.together = max(LANES // self.outputs, 1) if g.x.stride == 1 and not crosses_images else 1
-        if crosses_images:
-            block.left_step, block.right_step, step = image_size, area * self.outputs, images * area
+        block.left_step, block.copies = g.x.stride * g.channels, copies
+        block.right_step = block.outputs = self.outputs
+        block.together = max(LANES // self.outputs, 1) if g.x.stride == 1 and not images else 1
+        if images:
+            block.left_step = g.z.inputs * g.y.inputs * g.x.inputs * g.channels
+            block.right_step, step = area * self.outputs, images * area
         if self.is_transposed:
             block.left_step, block.right_step = block.right_step, block.left_step
-        for first from 0 <= first < pixels by step:
-            end = min(first + (area if crosses_images else step), pixels)
+        for first from first_pixel <= first < end_pixel by step:
+            end = min(first + (area if images else step), end_pixel)
             block.first_line = first // g.x.outputs
             block.lines = ceil_div(end, g.x.outputs) - block.first_line
             for line in range(block.lines):
                 block.stacks[line] = stack_under(g, block.first_line + line)
             for tap in range(start // tap_units, ceil_div(stop, tap_units)):
                 find_runs(&block, g, operands, tap, first, end)
-                if crosses_images:
-                    run_through_images(&block, g, min(images, (pixels - first) // area))
+                if images:
+                    run_through_images(&block, g, min(images, (end_pixel - first) // area))
                 if self.is_transposed:
                     swap_sides(&block)
                 for unit in range(max(start - tap * tap_units, 0), min(stop - tap * tap_units, tap_units)):
-                    self.add_unit(&block, <float*>operands[2] + tap * self.depth * self.outputs, unit)
-        return OK
+                    self.add_unit(&block, out + tap * self.depth * self.outputs, unit)
 
     cdef void add_unit(self, const Block* block, float* out, Py_ssize_t unit) noexcept nogil:
         cdef Py_ssize_t row = unit % self.bands * self.band_rows, first = unit // self.bands % self.panels * PANEL
