@@ -30,6 +30,7 @@ from tfthaw.kernels.cpu.simd.products.packing import PackedWeights
 SAME = Window((3, 3), padding=((1, 1), (1, 1)))
 channels = st.sampled_from([1, 3, 8, 17, 40, 70])
 images = st.tuples(st.sampled_from([1, 2, 3, 0]), st.integers(1, 17), st.integers(1, 17))
+many_tiny_images = st.tuples(st.integers(3, 90), st.integers(1, 5), st.integers(1, 5))
 
 
 def filter_of(window, inputs, outputs):
@@ -43,6 +44,8 @@ def filter_of(window, inputs, outputs):
 @example((2, 9, 9), SAME, 130, 1, 2, FULL_ENDING)
 @example((2, 14, 14), Window((1, 1)), 24, 144, 2, FULL_ENDING)
 @example((1, 4, 4), SAME, 0, 5, 1, FULL_ENDING)
+@example((131, 3, 2), Window((4, 5), padding=((3, 3), (4, 4))), 9, 20, 1, FULL_ENDING)
+@example((25, 4, 5), Window((2, 3), (2, 1), (1, 3), ((0, 1), (3, 3))), 40, 70, 2, FULL_ENDING)
 def test_conv(images, window, inputs, outputs, groups, ending):
     x, weights = normal(*images, inputs * groups), filter_of(window, inputs, outputs * groups)
     kernel = partial(Conv, x.shape, window, PackedWeights(weights, groups=groups))
@@ -100,7 +103,7 @@ def test_narrow_groups(images, window, groups, depth, outputs, ending):
 
 
 @seeded
-@given(images, windows, channels, channels, st.sampled_from([1, 1, 3]), endings)
+@given(images | many_tiny_images, windows, channels, channels, st.sampled_from([1, 1, 3]), endings)
 def test_conv_by_a_filter_that_is_an_operand(images, window, inputs, outputs, groups, ending):
     x, weights = normal(*images, inputs * groups), filter_of(window, inputs, outputs * groups)
     kernel = partial(Conv, x.shape, window, weights.shape)
@@ -109,12 +112,15 @@ def test_conv_by_a_filter_that_is_an_operand(images, window, inputs, outputs, gr
 
 @seeded
 @given(
-    images | st.tuples(st.integers(3, 90), st.integers(1, 5), st.integers(1, 5)),
+    images | many_tiny_images,
     windows,
     st.sampled_from([(1, 1, 1), (1, 3, 40), (1, 17, 113), (3, 8, 17), (117, 1, 1), (1, 1, 70), (2, 70, 1)])
     | st.tuples(st.integers(1, 2), st.integers(1, 20), st.integers(1, 20))
     | st.tuples(st.sampled_from([1, 3, 29]), st.just(1), st.integers(1, 7)),
 )
+@example((5, 33, 31), SAME, (1, 3, 20))
+@example((2, 70, 67), Window((2, 5), (1, 2), padding=((0, 1), (2, 1))), (1, 20, 3))
+@example((701, 3, 4), SAME, (3, 1, 1))
 def test_filter_gradient(images, window, sizes):
     groups, depth, outputs = sizes
     x = normal(*images, groups * depth)

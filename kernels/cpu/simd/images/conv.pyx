@@ -14,7 +14,8 @@ from tfthaw.kernels.cpu.runtime.kernel cimport NO_MEMORY, OK, Status
 from tfthaw.kernels.cpu.runtime.pool cimport scratch
 from tfthaw.kernels.cpu.simd.products.epilogue cimport Epilogue
 from tfthaw.kernels.cpu.simd.images.geometry cimport (
-    Geometry, Stack, Taps, inside, output_lines, outputs_inside, read_window, sized, stack_under, taps_inside,
+    Geometry, Stack, Sweep, Taps, inside, line_of, output_lines, outputs_inside, read_window, sized, stack_under,
+    tap_count, taps_inside,
 )
 from tfthaw.kernels.cpu.simd.lines.reductions cimport SUM, fold_run
 from tfthaw.kernels.cpu.simd.products.packing cimport (
@@ -28,11 +29,24 @@ from tfthaw.kernels.cpu.simd.products.tiles cimport (
 cdef enum:
     FEW_CHANNELS = 32  # up to here, one tap is too short a run, and a whole row of the filter is read as one
     CACHE_LINE = 64
+    MANY_IMAGES = 24  # with fewer rows to a piece, it waits for the weights
+    SHORTEST_TAP = 8  # in channels, that is worth a run of its own
 
 cdef struct Setup:
     Work work
     Geometry geometry
     Grid grid
+    Py_ssize_t places  # in an image of the output, if the rows of a product are one place in all images; or else 0
+
+
+cdef inline bint is_much_padded(const Sweep* sweep) noexcept nogil:
+    """Whether a fifth of the taps fall on padding."""
+    cdef Py_ssize_t useful = 0, tap
+    cdef Taps outputs
+    for tap in range(sweep.taps):
+        outputs = outputs_inside(sweep, tap)
+        useful += outputs.end - outputs.first
+    return 5 * useful < 4 * sweep.taps * sweep.outputs
 
 
 cdef inline bint is_whole(const Geometry* g, const Stack* stack) noexcept nogil:
@@ -51,6 +65,29 @@ cdef inline void shift_tile(const float** entries, const float** corners, Py_ssi
         moved[r] = corners[r] + offset
     for r in range(TILE_ROWS):
         entries[r] = moved[r]
+
+
+cdef void point_through_images(
+    const Geometry* g, const float** table, const float* images, Py_ssize_t pixel, Py_ssize_t rows, const float* zeros
+) noexcept nogil:
+    """At each tap's pixel for one pixel of the output, and for that in the same place of the images after it."""
+    cdef Stack stack = stack_under(g, pixel // g.x.outputs)
+    cdef Taps across = taps_inside(&g.x, pixel % g.x.outputs)
+    cdef Py_ssize_t image_size = g.z.inputs * g.y.inputs * g.x.inputs * g.channels, taps = tap_count(g)
+    cdef Py_ssize_t step, k, i, j, row, r
+    cdef const float** entries
+    cdef const float* run
+    for k in range(g.z.taps):
+        for i in range(g.y.taps):
+            for j in range(g.x.taps):
+                run, step, entries, table = zeros, 0, table, table + TILE_ROWS
+                if inside(&stack.deep, k) and inside(&stack.down, i) and inside(&across, j):
+                    run = images + line_of(g, &stack, k, i) * g.x.inputs * g.channels
+                    run, step = run + (across.origin + j * g.x.dilation) * g.channels, image_size
+                for row from 0 <= row < rows by TILE_ROWS:
+                    for r in range(TILE_ROWS):
+                        entries[r] = run + (row + r) * step
+                    entries += taps * TILE_ROWS
 
 
 cdef class PackedConv(RangeKernel):
@@ -108,8 +145,14 @@ cdef class Conv(PackedConv):
     cdef double prepare(self, void* memory, const Py_ssize_t* sizes) noexcept nogil:
         cdef Setup* setup = <Setup*>memory
         cdef Geometry g = sized(self.geometry, sizes)
-        setup.geometry = g
-        setup.grid = make_grid(self.groups, output_lines(&g) * g.x.outputs, self.depth, self.columns)
+        cdef Py_ssize_t pixels = output_lines(&g) * g.x.outputs
+        setup.geometry, setup.places = g, 0
+        # A tile skips only the padding that all its rows meet.
+        if pixels and g.images >= MANY_IMAGES and self.group_channels >= SHORTEST_TAP and is_much_padded(&g.x):
+            setup.places = pixels // g.images
+            setup.grid = make_grid(self.groups * setup.places, g.images, self.depth, self.columns)
+        else:
+            setup.grid = make_grid(self.groups, pixels, self.depth, self.columns)
         return divide(&setup.work, setup.grid.units, setup.grid.cycles)
 
     cdef Status pack(self, float* packed, const float* weights) noexcept nogil:
@@ -124,7 +167,9 @@ cdef class Conv(PackedConv):
 
     cdef Status run_range(self, const Work* work, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef const Setup* setup = <const Setup*>work
-        cdef Py_ssize_t slots = BLOCK_ROWS * self.segments, patches = slots if self.joins_taps else 0
+        cdef Py_ssize_t places = max(setup.places, 1), group, first
+        cdef Py_ssize_t segments = tap_count(&setup.geometry) if setup.places else self.segments
+        cdef Py_ssize_t slots = BLOCK_ROWS * segments, patches = slots if self.joins_taps and not setup.places else 0
         cdef const float** table = <const float**>scratch(
             slots * sizeof(float*) + (1 + patches) * self.length * sizeof(float)
         )
@@ -144,15 +189,19 @@ cdef class Conv(PackedConv):
         memset(zeros, 0, self.length * sizeof(float))
         while start < stop:
             start = next_piece(&setup.grid, start, stop, &piece)
-            images = <float*>operands[1] + piece.matrix * self.group_channels
+            group, first = piece.matrix // places, piece.row * places + piece.matrix % places
+            images = <float*>operands[1] + group * self.group_channels
             if self.pointwise:
                 left = plain_rows(table, images + piece.row * channels, piece.rows, channels, self.length)
+            elif setup.places:
+                left = Left(table, piece.rows, segments, self.group_channels, skipped)
+                point_through_images(&setup.geometry, table, images, first, piece.rows, zeros)
             else:
-                left = Left(table, piece.rows, self.segments, self.length, skipped)
+                left = Left(table, piece.rows, segments, self.length, skipped)
                 self.point_at_windows(&setup.geometry, table, images, &piece, zeros)
-            result = result_at(&self.finish, operands, 2, piece.row * outputs + piece.matrix * columns, outputs)
-            result.finish.bias = shifted(result.finish.bias, piece.matrix * columns)
-            packed = <float*>operands[0] + piece.matrix * self.depth * packed_columns(columns)
+            result = result_at(&self.finish, operands, 2, first * outputs + group * columns, places * outputs)
+            result.finish.bias = shifted(result.finish.bias, group * columns)
+            packed = <float*>operands[0] + group * self.depth * packed_columns(columns)
             multiply(&left, packed, columns, piece.first_column, piece.end_column, &result)
         return OK
 
