@@ -4,6 +4,7 @@ from tfthaw.graph import guards
 from tfthaw.graph.ir import Node, Value
 from tfthaw.graph.sizes import Size
 from tfthaw.kernels.cpu.runtime.windows import Window
+from tfthaw.kernels.sliding import Padding
 
 
 def fixed_filter_shape(x: Value, filter: Value) -> tuple[int, ...] | None:
@@ -19,13 +20,13 @@ def is_image_convolution(x: Value, weights: Value) -> bool:
 
 
 def as_images(x: Value, size: tuple[int, ...], node: Node) -> tuple[tuple[Size, ...], Window]:
-    """The shape and window of a convolution or pooling. A sequence is taken as an image of one row."""
-    strides, dilations, padding = (
-        node.attrs["strides"],
-        node.attrs.get("dilations", (1,) * len(size)),
-        node.attrs["padding"],
-    )
-    row = (1,) * (2 - len(size))
-    padding = padding if padding == "same" else ((0, 0),) * len(row) + tuple(map(tuple, padding))
-    shape = x.sizes[0], *row, *x.sizes[1:-1], guards.resolved(x.sizes[-1])
-    return shape, Window(row + size, row + strides, row + dilations, padding)
+    """The shape and window of a convolution or pooling. A sequence, or an image of one column, is taken as one row."""
+    strides, dilations = node.attrs["strides"], node.attrs.get("dilations", (1,) * len(size))
+    is_same = node.attrs["padding"] == "same"
+    pairs = ((0, 0),) * len(size) if is_same else tuple(map(tuple, node.attrs["padding"]))
+    is_column = len(size) == 2 and (x.dims[2], size[1], pairs[1]) == (1, 1, (0, 0))
+    kept = len(size) - is_column
+    row = (1,) * (2 - kept)
+    padding: Padding = "same" if is_same else ((0, 0),) * len(row) + pairs[:kept]
+    shape = x.sizes[0], *row, *x.sizes[1 : 1 + kept], guards.resolved(x.sizes[-1])
+    return shape, Window(row + size[:kept], row + strides[:kept], row + dilations[:kept], padding)

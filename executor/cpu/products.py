@@ -109,9 +109,9 @@ def _layer_norm(found: Product, context: MatchContext) -> Kernel:
 def _suits_depthwise(conv: Node) -> bool:
     """That kernel takes colours apart, which only long lines repay."""
     (x, weights), groups = conv.inputs, conv.attrs["groups"]
-    depth, outputs = weights.static_shape[-2:]
-    is_short = groups == 1 and depth > 1 and guards.estimate(x.sizes[-2]) < FEWEST_DEALT_PIXELS
-    return not is_short and depthwise.suits(groups, depth, outputs, conv.attrs["strides"][-1])
+    (shape, window), (depth, outputs) = as_images(x, weights.static_shape[:-2], conv), weights.static_shape[-2:]
+    is_short = groups == 1 and depth > 1 and guards.estimate(shape[-2]) < FEWEST_DEALT_PIXELS
+    return not is_short and depthwise.suits(groups, depth, outputs, window.strides[-1])
 
 
 def _convolution_by_operand(found: Product) -> Kernel:
@@ -165,7 +165,9 @@ def _convolution(found: Product, context: MatchContext) -> Kernel:
     groups, (depth, outputs) = found.root.attrs["groups"], weights.static_shape[-2:]
     filters, derive = weights.array.reshape(*window.size, depth, outputs), context.weights.derive
     if _suits_depthwise(found.root):
-        taps = derive(weights, found.key("depthwise"), lambda: (filters * found.affine.scale).astype(FLOAT32, "C"))
+        taps = derive(
+            weights, found.key("depthwise", window.size), lambda: (filters * found.affine.scale).astype(FLOAT32, "C")
+        )
         return depthwise.DepthwiseConv(shape, window, taps, found.epilogue)
     scale, epilogue = found.scale, found.epilogue
     if groups == 1 and winograd.pays(tuple(map(guards.estimate, shape)), window, outputs):
@@ -178,7 +180,7 @@ def _convolution(found: Product, context: MatchContext) -> Kernel:
     return Conv(
         shape,
         window,
-        derive(weights, found.key(groups, "direct"), lambda: PackedWeights(filters, scale, groups)),
+        derive(weights, found.key(groups, "direct", window.size), lambda: PackedWeights(filters, scale, groups)),
         epilogue,
     )
 

@@ -90,26 +90,29 @@ def _has_kernel(product: Node) -> bool:
     )
 
 
+def _geometry(product: Node) -> tuple[tuple[Size, ...], Window]:
+    x, weights = product.inputs
+    if product.op is ops.matmul:
+        return (sizes.product(x.sizes[:-1]), 1, 1, x.sizes[-1]), Window((1, 1))
+    return as_images(x, weights.static_shape[:-2], product)
+
+
 def _filter(product: Node, context: MatchContext) -> ByteFilter | None:
     if not _has_kernel(product):
         return None
-    weights, attrs = product.inputs[1], product.attrs
-    array = (weights.array.T if attrs.get("transpose_b") else weights.array)[(None,) * (4 - weights.rank)]
-    form = attrs.get("groups", 1) > 1, attrs.get("dilations", (1,))[-1] > 1
-    key = "bytes", attrs.get("transpose_b"), form
+    weights, attrs, window = product.inputs[1], product.attrs, _geometry(product)[1]
+    array = weights.array.T if attrs.get("transpose_b") else weights.array
+    array = array.reshape(*window.size, *array.shape[-2:])
+    form = attrs.get("groups", 1) > 1, window.dilations[-1] > 1
+    key = "bytes", attrs.get("transpose_b"), window.size, form
     return context.weights.derive(weights, key, lambda: ByteFilter(array, *form) if fits_int16(array) else None)
 
 
 def _kernel(
     product: Node, x: Value, filter: ByteFilter, zero: int, after: Requantisation | Dequantisation
 ) -> ByteKernel:
-    shape: tuple[Size, ...]
-    if product.op is ops.matmul:
-        shape, window = (sizes.product(x.sizes[:-1]), 1, 1, x.sizes[-1]), Window((1, 1))
-    else:
-        shape, window = as_images(x, product.inputs[1].static_shape[:-2], product)
     kernel = ByteDepthwise if product.attrs.get("groups", 1) > 1 else ByteConv
-    return kernel(shape, window, filter, x.dtype.kind == "i", zero, after)
+    return kernel(*_geometry(product), filter, x.dtype.kind == "i", zero, after)
 
 
 def _product(trace: _Trace, scaling: Scaling) -> Layer | None:
