@@ -115,14 +115,21 @@ cdef inline void start_strip(const Line* line, vfloat* sums, Py_ssize_t channel,
         sums[i] = bias
 
 
-cdef inline void sliding(Line line, const Geometry* g, int taps, int stride) noexcept nogil:
-    """With constant `taps` and `stride`, the compiler loads each pixel once for all the sums that it belongs to.
+cdef inline void add_taps(
+    vfloat* sums, const float** pixels, Py_ssize_t channel, const float* weights, Py_ssize_t step, int taps, int stride
+) noexcept nogil:
+    """With constant `taps` and `stride`, the compiler loads each pixel once for all the sums that it belongs to."""
+    cdef Py_ssize_t i, tap
+    for i in range(STRIP):
+        for tap in range(taps):
+            sums[i] = fma(load(pixels[i * stride + tap] + channel), load(weights + tap * step), sums[i])
 
-    It needs LANES channels or more: the last vector overlaps the one before.
-    """
+
+cdef inline void sliding(Line line, const Geometry* g, Py_ssize_t taps, int stride) noexcept nogil:
+    """It needs LANES channels or more: the last vector overlaps the one before."""
     cdef vfloat[STRIP] sums
     cdef Py_ssize_t channels = line.channels, step = line.tap_step, span = sliding_span(g)
-    cdef Py_ssize_t x, vector, channel, row, i, tap
+    cdef Py_ssize_t x, vector, channel, row, rest
     cdef const float** pixels
     cdef const float* weights
     point_at_rows(&line, g, span)
@@ -131,26 +138,38 @@ cdef inline void sliding(Line line, const Geometry* g, int taps, int stride) noe
             channel = min(vector, channels - LANES)
             start_strip(&line, sums, channel, LANES)
             for row in range(line.filter_rows):
-                pixels = line.pixels + row * span + x * stride
-                weights = line.rows[row].weights + channel
-                for i in range(STRIP):
-                    for tap in range(taps):
-                        sums[i] = fma(load(pixels[i * stride + tap] + channel), load(weights + tap * step), sums[i])
+                pixels, weights, rest = line.pixels + row * span + x * stride, line.rows[row].weights + channel, taps
+                while rest > 5 or rest == 4:
+                    add_taps(sums, pixels, channel, weights, step, 4, stride)
+                    pixels, weights, rest = pixels + 4, weights + 4 * step, rest - 4
+                if rest == 5:
+                    add_taps(sums, pixels, channel, weights, step, 5, stride)
+                elif rest == 3:
+                    add_taps(sums, pixels, channel, weights, step, 3, stride)
+                elif rest == 2:
+                    add_taps(sums, pixels, channel, weights, step, 2, stride)
+                elif rest == 1:
+                    add_taps(sums, pixels, channel, weights, step, 1, stride)
             write_strip(&line, sums, x * channels + channel, g.x.outputs - x, LANES)
 
 
-cdef void three_taps(Line line, const Geometry* g) noexcept nogil:
+cdef inline void sliding_by_stride(Line line, const Geometry* g, Py_ssize_t taps) noexcept nogil:
     if g.x.stride == 1:
-        sliding(line, g, 3, 1)
+        sliding(line, g, taps, 1)
     else:
-        sliding(line, g, 3, 2)
+        sliding(line, g, taps, 2)
+
+
+cdef void three_taps(Line line, const Geometry* g) noexcept nogil:
+    sliding_by_stride(line, g, 3)
 
 
 cdef void five_taps(Line line, const Geometry* g) noexcept nogil:
-    if g.x.stride == 1:
-        sliding(line, g, 5, 1)
-    else:
-        sliding(line, g, 5, 2)
+    sliding_by_stride(line, g, 5)
+
+
+cdef void any_taps(Line line, const Geometry* g) noexcept nogil:
+    sliding_by_stride(line, g, g.x.taps)
 
 
 cdef inline void tap_by_tap(
@@ -221,11 +240,11 @@ cdef void few_channels(Line line, const Geometry* g) noexcept nogil:
 
 
 cdef line_function choose_function(const Geometry* g, Py_ssize_t outputs) noexcept:
-    if 2 * outputs <= LANES and g.x.stride == 1:
+    if outputs < LANES and g.x.stride == 1:
         return few_channels
     if outputs < LANES or g.x.dilation > 1 or g.x.stride > 2:
         return any_filter
-    return three_taps if g.x.taps == 3 else five_taps if g.x.taps == 5 else any_filter
+    return three_taps if g.x.taps == 3 else five_taps if g.x.taps == 5 else any_taps
 
 
 cdef void pad_channels(
