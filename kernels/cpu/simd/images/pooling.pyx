@@ -5,10 +5,11 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy, memset
 
-from tfthaw.kernels.cpu.runtime.kernel cimport OK, Status
+from tfthaw.kernels.cpu.runtime.kernel cimport NO_MEMORY, OK, Status
+from tfthaw.kernels.cpu.runtime.pool cimport scratch
 from tfthaw.kernels.cpu.simd.images.geometry cimport (
-    Geometry, Stack, Taps, line_of, output_lines, outputs_inside, read_window, sized, stack_under, tap_count,
-    taps_inside,
+    Geometry, Stack, Sweep, Taps, line_of, output_lines, outputs_inside, read_window, sized, stack_under,
+    tap_count, taps_inside,
 )
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, ceil_div, divide
 from tfthaw.kernels.cpu.simd.vectors.vector cimport (
@@ -114,6 +115,22 @@ cdef inline void pool_line(Fold fold, Geometry g, float* out, const float* image
         x, out = x + pixels, out + count
 
 
+cdef void fold_line(Fold fold, const Geometry* g, float* out, const float* images, Box box) noexcept nogil:
+    if fold == MAX:
+        pool_line(MAX, g[0], out, images, box)
+    elif fold == FMAX:
+        pool_line(FMAX, g[0], out, images, box)
+    elif fold == MAXIMUM:
+        pool_line(MAXIMUM, g[0], out, images, box)
+    else:
+        pool_line(SUM, g[0], out, images, box)
+
+
+cdef inline bint goes_by_axes(const Geometry* g) noexcept nogil:
+    """Whether windows overlap so far that it pays to take them down and across in two steps."""
+    return tap_count(g) >= 2 * (g.z.taps * g.y.taps * g.x.stride + g.x.taps)
+
+
 cdef inline Peaks find_peaks(const Geometry* g, const float* images, const Box* box, Py_ssize_t count) noexcept nogil:
     cdef vfloat best = load_up_to(images + offset_of(g, box, 0), count), value
     cdef Peaks peaks
@@ -166,18 +183,20 @@ cdef class Pool(RangeKernel):
 
     cdef Status run_range(self, const Work* work, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef const Geometry* g = &(<const Setup*>work).geometry
+        cdef Geometry down = g[0], across = g[0]
+        down.x, across.z.taps, across.y.taps = Sweep(g.x.inputs, g.x.inputs, 1, 1, 1, 0, 0), 1, 1
+        cdef float* columns = <float*>scratch(goes_by_axes(g) * g.x.inputs * g.channels * sizeof(float))
         cdef float* out
         cdef Py_ssize_t line
+        if columns == NULL:
+            return NO_MEMORY
         for line in range(start, stop):
             out = <float*>operands[1] + line * g.x.outputs * g.channels
-            if self.fold == MAX:
-                pool_line(MAX, g[0], out, <float*>operands[0], box_under(g, line))
-            elif self.fold == FMAX:
-                pool_line(FMAX, g[0], out, <float*>operands[0], box_under(g, line))
-            elif self.fold == MAXIMUM:
-                pool_line(MAXIMUM, g[0], out, <float*>operands[0], box_under(g, line))
+            if goes_by_axes(g):
+                fold_line(self.fold, &down, columns, <float*>operands[0], box_under(g, line))
+                fold_line(self.fold, &across, out, columns, Box(0, 0, 1, 1, 0))
             else:
-                pool_line(SUM, g[0], out, <float*>operands[0], box_under(g, line))
+                fold_line(self.fold, g, out, <float*>operands[0], box_under(g, line))
         return OK
 
 
@@ -273,6 +292,43 @@ cdef inline void hand_back_scalars(
         gradient += channels
 
 
+cdef void hand_back_line(
+    Fold fold, const Geometry* geometry, float* out, const float* images, Box box, const float* gradients,
+    Py_ssize_t start, Py_ssize_t stop,
+) noexcept nogil:
+    cdef Geometry g = geometry[0]
+    cdef Py_ssize_t x, channel, count
+    cdef vfloat gradient
+    if g.channels <= FEW_CHANNELS:
+        hand_back_scalars(fold, &g, out, images, box, gradients, start, stop)
+        return
+    for x in range(g.x.outputs):
+        move_box(&g, &box, x)
+        for channel from 0 <= channel < g.channels by LANES:
+            count = g.channels - channel
+            gradient = load_up_to(gradients + x * g.channels + channel, count)
+            if fold == MAX:
+                hand_back(MAX, &g, out + channel, images + channel, &box, gradient, count, start, stop)
+            else:
+                hand_back(SUM, &g, out + channel, NULL, &box, gradient, count, start, stop)
+
+
+cdef void hand_back_by_axes(
+    const Geometry* g, float* out, float* shares, Box box, const float* gradients, Py_ssize_t start, Py_ssize_t stop
+) noexcept nogil:
+    """The gradient of means: across into one line of `shares`, and from there down."""
+    cdef Py_ssize_t size = g.x.inputs * g.channels, line, k, i, j
+    memset(shares, 0, size * sizeof(float))
+    hand_back_line(SUM, g, shares, NULL, Box(0, 0, 1, 1, 0), gradients, 0, 1)
+    for j in range(size):
+        shares[j] /= box.depth * box.height
+    for k in range(box.depth):
+        for i in range(box.height):
+            line = box.line + lines_on(g, k, i)
+            for j in range(size if start <= line < stop else 0):
+                out[line * size + j] += shares[j]
+
+
 cdef class PoolGradient(Pool):
     """A unit of work is a line of the result. Windows that span two tasks' lines are looked at by both."""
 
@@ -291,9 +347,12 @@ cdef class PoolGradient(Pool):
         cdef float* out = <float*>operands[1 + (self.fold == MAX)]
         cdef Py_ssize_t inputs = g.z.inputs * g.y.inputs, outputs = g.z.outputs * g.y.outputs
         cdef Py_ssize_t line_size = g.x.inputs * g.channels * (1 + self.is_double), cleared = start  # in floats
-        cdef Py_ssize_t line, end, x, channel, count, first
-        cdef vfloat gradient
+        cdef Py_ssize_t line, end, first
+        cdef bint by_axes = self.fold != MAX and g.z.taps * g.y.taps > 2 and g.x.taps > g.x.stride
+        cdef float* shares = <float*>scratch(by_axes * line_size * sizeof(float))
         cdef Box box
+        if shares == NULL:
+            return NO_MEMORY
         for line in range(start // inputs * outputs, ceil_div(stop, inputs) * outputs):
             box = box_under(&g, line)
             end = min(box.line + lines_on(&g, box.depth - 1, box.height - 1) + 1, stop)
@@ -307,18 +366,9 @@ cdef class PoolGradient(Pool):
                 hand_back_scalars(
                     self.fold, &g, <double*>out, <double*>images, box, <double*>gradients + first, start, stop
                 )
-                continue
-            if g.channels <= FEW_CHANNELS:
-                hand_back_scalars(self.fold, &g, out, images, box, gradients + first, start, stop)
-                continue
-            for x in range(g.x.outputs):
-                move_box(&g, &box, x)
-                for channel from 0 <= channel < g.channels by LANES:
-                    count = g.channels - channel
-                    gradient = load_up_to(gradients + first + x * g.channels + channel, count)
-                    if self.fold == MAX:
-                        hand_back(MAX, &g, out + channel, images + channel, &box, gradient, count, start, stop)
-                    else:
-                        hand_back(SUM, &g, out + channel, NULL, &box, gradient, count, start, stop)
+            elif by_axes:
+                hand_back_by_axes(&g, out, shares, box, gradients + first, start, stop)
+            else:
+                hand_back_line(self.fold, &g, out, images, box, gradients + first, start, stop)
         memset(out + cleared * line_size, 0, (stop - cleared) * line_size * sizeof(float))
         return OK
