@@ -39,10 +39,9 @@ def _near(x: Term, function: Callable[[Array], Any], end: float, error: float) -
     return _fitted(x * x, lambda t: function(np.sqrt(t)), 0, end**2, error)
 
 
-def _far(x: Term, function: Callable[[Array], Any], start: float, error: float, offset: float = 0) -> Term:
-    """For a function that is smooth at infinity. The right `offset` saves terms."""
-    inverse = x.like(1) / (x + offset if offset else x)
-    return _fitted(inverse, lambda t: function(1 / t - offset), 0, 1 / (start + offset), error)
+def _far(x: Term, function: Callable[[Array], Any], start: float, error: float) -> Term:
+    """For a function that is smooth at infinity."""
+    return _fitted(x.like(1) / x, lambda t: function(1 / t), 0, 1 / start, error)
 
 
 def _in_doubles_to_its_error(formula: Callable[[Term, float], Term]) -> Callable[[Term], Term]:
@@ -133,14 +132,6 @@ def _fresnel(part: str, x: Term, error: float) -> Term:
     return odd(near.where(size < end, size.like(0.5) - phase.apply(part) * swing), x)
 
 
-def _erfc(x: Term, error: float) -> Term:
-    size, offset = abs(x).apply("minimum", 28), 4
-    exact, rest = _square_in_parts(size)
-    scaled = _far(size, lambda t: from_scipy("erfcx")(t) * (t + 0.5) * 2, 0, error, offset) / (size + size + 1)
-    tail = scaled * polynomial(rest, [1, -1, 1 / 2, -1 / 6]) * (-exact).apply("exp")
-    return (x.like(2) - tail).where(x < 0, tail)
-
-
 def _spence(x: Term, error: float) -> Term:
     """The dilogarithm of 1 - x is a series in log(x). Below 1/2 and above 1 it is reflected."""
     terms = [-2 * from_scipy("zeta")(2 * k) / ((2 * k + 1) * (-(math.tau**2)) ** k) for k in range(10)]
@@ -187,7 +178,7 @@ ANY_FLOAT: dict[str, Callable[..., Any]] = {
     **_of_both_orders("k{}", _bessel_k),
     **_of_both_orders("k{}e", _bessel_k, is_scaled=True),
     "dawsn": _dawsn,
-    "erfc": _in_doubles_to_its_error(_erfc),  # float32 has an instruction
+    "erfc": lambda x: x.apply("erfc"),
     "expint": _expint,
     **{f"fresnel_{part}": _in_doubles_to_its_error(partial(_fresnel, part)) for part in ("cos", "sin")},
     "spence": _in_doubles_to_its_error(_spence),

@@ -85,3 +85,9 @@ def test_fresnel_integrals_keep_their_phase_far_out():
     angle = np.array([float(Fraction(each) ** 2 % 4) for each in x]) * (math.pi / 2)
     expected = (1 + 1j) / 2 - np.exp(1j * angle) * (1j / (math.pi * x) + 1 / (math.pi**2 * x**3))
     np.testing.assert_allclose(apply("fresnel_cos", x) + 1j * apply("fresnel_sin", x), expected, 0, 4e-16)
+
+
+def test_erfc_over_its_whole_range():
+    ends = [np.nan, np.inf, -np.inf, 1e300, -1e300, 0, 5e-324, 1e-17]
+    x = np.concatenate([ends, np.random.default_rng(0).uniform(-7, 29, 20_000)])
+    np.testing.assert_allclose(apply("erfc", x), [math.erfc(each) for each in x], 6 * np.finfo(float).eps, 2e-323)

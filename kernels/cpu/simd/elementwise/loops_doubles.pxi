@@ -95,6 +95,8 @@ cdef void double_unary(Function function, double* out, const double* x, Py_ssize
         map_doubles(doubles.tanh, out, x, count)
     elif function == ERF:
         map_doubles(doubles.erf, out, x, count)
+    elif function == ERFC:
+        map_doubles(doubles.erfc, out, x, count)
     else:
         sines(out, x, function == COS, count)
 

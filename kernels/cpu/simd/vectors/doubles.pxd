@@ -98,6 +98,15 @@ cdef inline vdouble expm1(vdouble x) noexcept nogil:
     ))
 
 
+cdef inline vdouble polynomial(vdouble x, const double* coefficients, int degree) noexcept nogil:
+    """Of even degree, lowest power first."""
+    cdef vdouble total = splat(coefficients[degree])
+    cdef int k
+    for k in range(degree // 2 - 1, -1, -1):  # two terms a turn, or the compiler would not unroll it
+        total = fma(fma(total, x, splat(coefficients[2 * k + 1])), x, splat(coefficients[2 * k]))
+    return total
+
+
 cdef inline vdouble erf(vdouble x) noexcept nogil:
     """From 6 on it is 1. Below, the polynomial in x / (x + 3) is Chebyshev's fit of -log(erfc(x)) / (x (x + 3))."""
     cdef double[21] coefficients = [
@@ -107,11 +116,25 @@ cdef inline vdouble erf(vdouble x) noexcept nogil:
         -5.48411648094288, 6.016254617871449, -4.614947339477114, 2.400087806621814, -0.7766300920882031,
         0.12027870419896376,
     ]
-    cdef vdouble size = smaller(splat(6), absolute(x)), t = size / (size + splat(3)), total = splat(coefficients[20])
-    cdef int k
-    for k in range(9, -1, -1):  # two terms a turn, or the compiler would not unroll it
-        total = fma(fma(total, t, splat(coefficients[2 * k + 1])), t, splat(coefficients[2 * k]))
+    cdef vdouble size = smaller(splat(6), absolute(x)), total = polynomial(size / (size + splat(3)), coefficients, 20)
     return from_bits(bits(absolute(expm1(-total * size * (size + splat(3))))) | sign_of(x))
+
+
+cdef inline vdouble erfc(vdouble x) noexcept nogil:
+    """From 28 on it is 0. The polynomial in (x - 4) / (x + 4) is Chebyshev's fit of erfc(x) exp(x**2) (2 x + 1)."""
+    cdef double[23] coefficients = [
+        1.2329951186255526, -0.1396211168405629, 0.01537965210262074, 0.06809705425473732, -0.10103906603635213,
+        0.09373283499679412, -0.06633036581152939, 0.03716751556249286, -0.016197734059115006, 0.005031969755895426,
+        -0.00075777334141333, -0.00019925550755614952, 0.000150622243948303, -2.4403169244974074e-05,
+        -1.1224789135154701e-05, 5.7178872846321855e-06, 3.0135049944875397e-07, -8.351619688696847e-07,
+        6.270727157198311e-08, 1.1534943745754157e-07, -7.71541861441783e-09, -1.3670989863347383e-08,
+        -1.8206098680308682e-09,
+    ]
+    cdef vdouble size = smaller(splat(28), absolute(x)), head = from_bits(bits(size) >> 27 << 27)  # its square is exact
+    cdef vdouble tail = polynomial((size - splat(4)) / (size + splat(4)), coefficients, 22) / (size + size + splat(1))
+    cdef vdouble rest = (head - size) * (head + size)
+    tail = fma(tail * rest, factorial_series(rest, 1, 1, 3), tail) * exp(-(head * head))
+    return select(less(x, splat(0)), splat(2) - tail, tail)
 
 
 cdef inline vdouble tanh(vdouble x) noexcept nogil:
