@@ -50,3 +50,10 @@ def test_callers_with_different_limits_overlap():
         for result in callers.map(call, [None, 1, 2, None] * 10):
             np.testing.assert_array_equal(result, expected)
     assert blas_threads() == before
+
+
+def test_a_limit_holds_on_a_thread_that_was_not_the_first_to_set_one():
+    with ThreadPoolExecutor(1) as other:
+        for threads in (1, 2):  # one of them is a change
+            assert set(blas.limited(blas_threads, threads)()) == {threads}
+            assert set(other.submit(blas.limited(blas_threads, threads)).result()) == {threads}

@@ -1,4 +1,4 @@
-"""Keeps NumPy's BLAS, which has threads of its own, within a model's limit and out of a fork's way."""
+"""Keeps the threads of NumPy's BLAS within a model's limit and out of a fork's way, and cleans up after its calls."""
 
 import contextlib
 import functools
@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfthaw.kernels.cpu.runtime import pool
+from tfthaw.kernels.cpu.runtime.registers import clear_upper_halves
 from tfthaw.locks import new_lock
 
 # One model's limit would hold back another's, so calls that have one take turns.
@@ -26,6 +27,7 @@ _caller = _Caller()
 _limits: list[int] = []  # of the calls under way; the lowest holds
 _counting = new_lock()
 _unlimited: dict[str, int] = {}  # the threads that each library gets back after the last of those calls
+_applied: dict[str, int] = {}  # and those that it has meanwhile
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_limits.clear)
 
@@ -42,10 +44,21 @@ def _libraries() -> list[Any]:
     return _find_libraries("scipy.linalg" in sys.modules)
 
 
+def _set_threads(library: Any, threads: int) -> None:
+    library.set_num_threads(threads)
+    if hasattr(library, "clear_controlling_thread"):  # or threadpoolctl would ignore all other threads from now on
+        library.clear_controlling_thread()
+
+
 def _apply_limits() -> None:
+    """Setting a number takes longer than a small product, so it is done only for a change."""
     for library in _libraries():
-        own = _unlimited.setdefault(library.filepath, library.num_threads)
-        library.set_num_threads(min(_limits, default=own))
+        path = library.filepath
+        if path not in _unlimited:
+            _unlimited[path] = _applied[path] = library.num_threads
+        if (threads := min(_limits, default=_unlimited[path])) != _applied[path]:
+            _set_threads(library, threads)
+            _applied[path] = threads
     if not _limits:
         _unlimited.clear()
 
@@ -84,10 +97,14 @@ def limited(function: Callable[..., Any], threads: int | None) -> Callable[..., 
     def call(*operands: Any) -> Any:
         assert threads
         with _turn, limit(threads):
-            return function(*operands)
+            results = function(*operands)
+        clear_upper_halves()
+        return results
 
     def call_with_all_threads(*operands: Any) -> Any:
         with _caller.lock:
-            return function(*operands)
+            results = function(*operands)
+        clear_upper_halves()
+        return results
 
     return call if threads else call_with_all_threads
