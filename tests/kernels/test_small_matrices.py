@@ -150,12 +150,15 @@ def awkward_matrices(rows, columns, dtype):
     """Random ones, and among them those that rotations find hard."""
     rng = np.random.default_rng(rows * 100 + columns)
     x = rng.standard_normal((21, rows, columns))
+    if "complex" in dtype:
+        x = x + 1j * rng.standard_normal(x.shape)
+        x[19], x[20] = x[19].real, x[20].imag * 1j
     x[1], x[2], x[3] = 0, 1, np.eye(rows, columns)
     x[4] = np.outer(x[4, :, 0], x[4, 0])
     x[5] *= np.logspace(0, -12, columns)
     x[6] *= np.finfo(dtype).max / 1e4
     x[7] *= np.finfo(dtype).tiny * 1e4
-    x[8] *= np.eye(rows, columns) * np.logspace(0, -30 if dtype == "float32" else -200, columns)
+    x[8] *= np.eye(rows, columns) * np.logspace(0, -30 if np.finfo(dtype).bits == 32 else -200, columns)
     return x.astype(dtype)
 
 
@@ -171,17 +174,17 @@ def assert_near(actual, expected, like):
 
 def assert_orthonormal(x):
     identity = np.broadcast_to(np.eye(x.shape[-1]), (len(x), x.shape[-1], x.shape[-1]))
-    assert_near(x.mT @ x, identity, np.ones_like(x))
+    assert_near(x.mT.conj() @ x, identity, np.ones_like(x))
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
 def test_singular_values_and_vectors(shape, dtype):
     x = awkward_matrices(*shape, dtype)
     values, left, right = linalg(x, function="svd", any_signs=True)
     for found in (values, *linalg(x, function="svd_values")):
-        assert_near(found[:, None], np.linalg.svdvals(x.astype(float))[:, None], x)
-    assert_near(left * values[:, None] @ right.mT, x, x)
+        assert_near(found[:, None], np.linalg.svdvals(x.astype(complex))[:, None], x)
+    assert_near(left * values[:, None] @ right.mT.conj(), x, x)
     assert_orthonormal(left), assert_orthonormal(right)
 
 
@@ -196,17 +199,17 @@ def test_eigenvalues_and_vectors_come_from_the_lower_triangle(size, dtype):
     assert_orthonormal(vectors)
 
 
-@pytest.mark.parametrize("size", [1, 2, 5, 16, 20, 21])
-def test_hermitian_matrices(size):
-    x = awkward_matrices(size, size, "float64") + 0j
-    x[9:] = random_numbers("complex128", 12, size, size)
+@pytest.mark.parametrize("size", [1, 2, 5, 8, 9, 16, 33, 50, 200, 201])
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_hermitian_matrices(size, dtype):
+    x = awkward_matrices(size, size, dtype)
     x[9] = np.eye(size) + np.outer(x[9, 0], x[9, 0].conj())  # all eigenvalues but one are equal
     values, vectors = linalg(x, function="eigh", any_signs=True)
     for found in (values, *linalg(x, function="eigh_values")):
-        assert_near(found[:, None], np.linalg.eigvalsh(x)[:, None], x)
+        assert_near(found[:, None], np.linalg.eigvalsh(x.astype(complex))[:, None], x)
     lower = np.tril(x, -1) + x.real * np.eye(size)
-    assert_near(abs(np.tril(vectors * values[:, None] @ vectors.mT.conj()) - lower), np.zeros(x.shape), x)
-    assert_near(abs(vectors.mT.conj() @ vectors - np.eye(size)), np.zeros(x.shape), np.ones(x.shape))
+    assert_near(np.tril(vectors * values[:, None] @ vectors.mT.conj()), lower, x)
+    assert_orthonormal(vectors)
     assert abs(vectors[:, 0].imag).max() < 1e-15
 
 
@@ -220,8 +223,9 @@ def test_qr_has_lapacks_signs(function, shape):
     np.testing.assert_allclose(q[9:], FUNCTIONS[function].function(x[9:])[0], 0, 1e-10)
 
 
-def test_a_matrix_is_factorised_alike_whatever_its_neighbours():
-    x = awkward_matrices(6, 6, "float64")
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+def test_a_matrix_is_factorised_alike_whatever_its_neighbours(dtype):
+    x = awkward_matrices(6, 6, dtype)
     x[10, 2, 1] = np.nan
     together = linalg(x, function="svd", any_signs=True)
     assert np.isnan(together[0][10]).all()
@@ -379,6 +383,16 @@ def test_least_squares_of_any_rank(shape, dtype):
     x[3, 1:] = 0
     np.testing.assert_allclose(linalg(x, rhs, function="least_squares")[0], np.linalg.pinv(x) @ rhs, 1e-9, 1e-12)
     np.testing.assert_array_equal(linalg(x[1], rhs, function="least_squares")[0], 0)
+
+
+@pytest.mark.parametrize("shape", [(17, 17), (24, 24), (60, 30)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [("complex64", 1e-4), ("complex128", 1e-12)])
+def test_least_squares_finds_a_rank_that_only_rounding_hides(shape, dtype, tolerance):
+    left, _, right = np.linalg.svd(random_numbers("complex128", 100, *shape), full_matrices=False)
+    values, rhs = np.linspace(1, 0, shape[1]), random_numbers(dtype, shape[0], 2)
+    expected = right.mT.conj()[..., :-1] / values[:-1] @ left.mT.conj()[:, :-1] @ rhs
+    (found,) = linalg((left * values @ right).astype(dtype), rhs, function="least_squares")
+    np.testing.assert_allclose(found, expected, 0, tolerance * abs(expected).max())
 
 
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])

@@ -19,6 +19,7 @@ from tfthaw.kernels.cpu.numeric.complex_elimination import ComplexElimination
 from tfthaw.kernels.cpu.numeric.elementwise import widen
 from tfthaw.kernels.cpu.runtime.operands import plain
 from tfthaw.kernels.cpu.runtime.parts import in_stacks
+from tfthaw.kernels.cpu.runtime.registers import clear_upper_halves
 from tfthaw.kernels.cpu.simd.products import factorisations
 from tfthaw.kernels.cpu.simd.products.small_matrices import COMPILED, LARGEST, SmallMatrices
 from tfthaw.kernels.dtypes import Array
@@ -34,7 +35,8 @@ LARGEST_COMPLEX = {
 MOST_COLUMNS_WIDENED = 32  # of a banded system; with more, double precision would take twice as long
 ROWS_PER_CALL = 16  # of substitution in NumPy, which take as long as a call of the BLAS
 # Beyond these sizes, a single matrix takes far longer in a lane than alone or in LAPACK.
-LARGEST_BY_SCHUR = {**dict.fromkeys(["eig", "eig_values", "eigh", "square_root", "logarithm"], 20), "eigh_values": 16}
+LARGEST_BY_SCHUR = 20
+MOST_COMPLEX_ROTATED = 12  # singular values of a complex matrix
 
 _silencing = new_lock()  # the filters of warnings belong to the whole process
 
@@ -90,21 +92,44 @@ def _ridge_solve(matrix: Array, rhs: Array, penalty: Array) -> Array:
     """By the smaller of the two systems of normal equations."""
     adjoint, ridge = _adjoint(matrix), penalty * np.eye(min(matrix.shape[-2:]), dtype=matrix.dtype)
     if matrix.shape[-2] >= matrix.shape[-1]:
-        # The sum comes last: OpenBLAS's complex product leaves the vector registers in a state that slows SSE code.
-        projected = adjoint @ rhs
-        return _computed("solve", adjoint @ matrix + ridge, projected)[0]
+        return _computed("solve", adjoint @ matrix + ridge, adjoint @ rhs)[0]
     return adjoint @ _computed("solve", matrix @ adjoint + ridge, rhs)[0]
+
+
+def _inverse_norm(upper: Array) -> Array:
+    """An estimate from below, by a step of inverse iteration. It is the closer, the nearer to singular a matrix is."""
+    size = upper.shape[-1]
+    start = np.sin(np.arange(1.0, size + 1) ** 2).astype(upper.dtype)[:, None]  # like no pattern that a matrix may have
+    (first,) = _computed("upper_solve", upper, start)
+    (second,) = _computed("lower_solve", upper.mT, first.conj() / np.linalg.norm(first, axis=-2, keepdims=True))
+    return np.linalg.norm(second, axis=(-2, -1))
+
+
+def _solved_without_q(matrix: Array, rhs: Array) -> tuple[Array, Array]:
+    """The right-hand sides are reflected along with the matrix. The second result is about the norm of R's inverse."""
+    size = matrix.shape[-1]
+    both = in_stacks(partial(np.linalg.qr, mode="raw"), np.concatenate([matrix, rhs], -1))[0].mT
+    r = plain(both[..., :size, :size])
+    return _computed("upper_solve", r, both[..., :size, size:])[0], 2 * _inverse_norm(r)  # with room for its error
+
+
+def _solved_by_qr(matrix: Array, rhs: Array) -> tuple[Array, Array]:
+    """The second result is the norm of R's inverse."""
+    is_wide = matrix.shape[-2] < matrix.shape[-1]
+    q, r = _computed("qr", _adjoint(matrix) if is_wide else matrix)
+    (inverse,) = _computed("upper_solve", r, np.eye(r.shape[-1], dtype=r.dtype))
+    solution = q @ (_adjoint(inverse) @ rhs) if is_wide else inverse @ (_adjoint(q) @ rhs)
+    return solution, np.linalg.norm(inverse, axis=(-2, -1))
 
 
 def _least_squares(matrix: Array, rhs: Array) -> Array:
     """By QR, but by singular values for a matrix that may not have full rank."""
     matrix, rhs = with_one_batch(matrix, rhs)
-    size, is_wide = min(matrix.shape[-2:]), matrix.shape[-2] < matrix.shape[-1]
-    tolerance = size * np.finfo(matrix.dtype).eps
-    q, r = linalg(_adjoint(matrix) if is_wide else matrix, function="qr")
-    (inverse,) = linalg(r, np.eye(size, dtype=r.dtype), function="upper_solve")
-    solution = q @ (_adjoint(inverse) @ rhs) if is_wide else inverse @ (_adjoint(q) @ rhs)
-    condition = np.linalg.norm(r, axis=(-2, -1)) * np.linalg.norm(inverse, axis=(-2, -1))
+    m, n = matrix.shape[-2:]
+    tolerance = min(m, n) * np.finfo(matrix.dtype).eps
+    is_q_slow = matrix.dtype.kind == "c" and max(LARGEST_COMPLEX["qr"], rhs.shape[-1]) < n <= m
+    solution, inverse_norm = (_solved_without_q if is_q_slow else _solved_by_qr)(matrix, rhs)
+    condition = np.linalg.norm(matrix, axis=(-2, -1)) * inverse_norm
     if (left := ~((condition > 0) & (condition * tolerance < 1))).any():
         solution[left] = np.linalg.pinv(matrix[left], rtol=tolerance) @ rhs[left]
     return solution
@@ -150,7 +175,7 @@ def _by_schur(function: str, general: Callable[..., Any], x: Array, *, is_alone:
     """Each way takes the matrices that the one before leaves: in lanes, alone, and `general`."""
     *batch, size, _ = x.shape
     rest = general if is_alone else partial(_by_schur, function, general, is_alone=True)
-    if not 0 < size <= (factorisations.LARGEST_ALONE if is_alone else LARGEST_BY_SCHUR).get(function, 0):
+    if not 0 < size <= (factorisations.LARGEST_ALONE[function] if is_alone else LARGEST_BY_SCHUR):
         return _as_tuple(rest(x))
     stack = x.reshape(-1, size, size)
     ranks = map(len, FUNCTIONS[function].signature.partition("->")[2].split(","))
@@ -181,15 +206,6 @@ def _eig(function: str, general: Callable[..., Any], x: Array) -> tuple[Array, .
         values.imag[places] = np.where(has_partner, near.imag[:, 0], 0)
         sizes -= 1e-10 * values.imag
     return _in_order(sizes, values, *vectors)
-
-
-def _hermitian(function: str, x: Array) -> tuple[Array, ...]:
-    """Its Schur form is diagonal. The first element of each vector is real, as in LAPACK and Eigen."""
-    below = np.tril(x, -1)
-    whole = np.where(np.eye(x.shape[-1], dtype=bool), x.real, below + _adjoint(below))
-    values, *vectors = _by_schur(function, FUNCTIONS[function].function, whole)
-    vectors = [v * np.where(v[..., :1, :], np.sign(v[..., :1, :].conj()), 1) for v in vectors]
-    return _in_order(values.real, values.real, *vectors)
 
 
 def _eigh(general: Callable[..., Any], x: Array) -> Any:
@@ -308,6 +324,7 @@ def _eliminated(function: str, matrices: Array, *rhs: Array) -> Any:
         second = np.empty((*batch, 1 + (function == "log_determinant")), dtype)
     else:
         second = columns[0].astype(dtype, "C") if rhs else np.full((*batch, m, width), np.eye(m, width), dtype)
+    clear_upper_halves()  # an operand may come straight from a product
     ComplexElimination(function, first.itemsize, math.prod(batch), m, n, second.shape[-1])(first, second)
     if "determinant" in function:
         return tuple(second[..., k].copy() for k in range(second.shape[-1]))
@@ -322,8 +339,8 @@ def _factorised(function: str, x: Array) -> Any:
         return None
     row, count, sizes = FUNCTIONS[function], math.prod(batch), {"m": m, "n": n, "p": min(m, n)}
     shapes = [[sizes[letter] for letter in letters] for letters in row.signature.partition("->")[2].split(",")]
-    results = [np.empty((count, *shape), x.dtype) for shape in shapes]
-    factorisations.Factorisation(function, x.itemsize, count, m, n)(plain(x), *results)
+    results = [np.empty((count, *shape), x.dtype if k else x.real.dtype) for k, shape in enumerate(shapes)]
+    factorisations.Factorisation(function, x.dtype, count, m, n)(plain(x), *results)
     if (left := np.isnan(results[0].reshape(count, math.prod(shapes[0]))[:, 0])).any():
         _fill_in(results, left, row.function, x.reshape(count, m, n))
     return tuple(result.reshape(*batch, *shape) for result, shape in zip(results, shapes, strict=True))
@@ -353,10 +370,9 @@ def _compiled(function: str, any_signs: bool, x: Array, *others: Array) -> Any:
         return None
     if x.dtype.kind == "c" and function in LARGEST_COMPLEX:
         return _eliminated(function, x, *others)
-    if x.dtype.kind != "f":
-        is_small = function.startswith("eigh") and x.shape[-1] <= LARGEST_BY_SCHUR[function]
-        return _hermitian(function, x) if is_small else None
-    if function in COMPILED:
+    if x.dtype.kind == "c" and function.startswith("svd") and min(x.shape[-2:]) > MOST_COMPLEX_ROTATED:
+        return None
+    if x.dtype.kind == "f" and function in COMPILED:
         return _of_small_matrices(function, x, *others)
     return _factorised(function, x) if function in factorisations.FACTORISED else None
 

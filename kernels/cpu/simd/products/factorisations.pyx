@@ -34,6 +34,7 @@ cdef struct Lanes:
     int stride, v_stride  # vectors in a column; `v_stride` is 0 if there is no `v`
     int step, apart  # doubles from one row to the next, and from one matrix to the next. One of them is 1.
     int count  # of matrices
+    int imaginary, v_imaginary  # the row of a column at which its imaginary parts start, or 0 if it has none
     double scales[16]  # NaN for a matrix that is left to LAPACK
 
 FACTORISED = {
@@ -97,24 +98,40 @@ cdef inline void rotate(vdouble* x, vdouble* y, int count, vdouble cosine, vdoub
         x[i], y[i] = fma(cosine, x[i], -(sine * y[i])), fma(cosine, y[i], sine * x[i])
 
 
+cdef vdouble align_phases(const Lanes* lanes, int q, vdouble real, vdouble imaginary, vbits turns) noexcept nogil:
+    """Turns complex column q so that this inner product with it becomes real. The result is its modulus."""
+    cdef int m = lanes.rows, n = lanes.v_columns
+    cdef vdouble* y = lanes.a + q * lanes.stride
+    cdef vdouble* v = lanes.v + q * lanes.v_stride
+    cdef vdouble size = sqrt(fma(real, real, imaginary * imaginary))
+    cdef vdouble cosine = select(turns, real / size, splat(1)), sine = select(turns, -imaginary / size, splat(0))
+    rotate(y, y + m, m, cosine, sine)
+    rotate(v, v + n, n, cosine, sine)
+    return size
+
+
 cdef vbits sweep(const Lanes* lanes, double tolerance) noexcept nogil:
     """Rotates each pair of columns once. The result is set in the lanes in which anything has turned."""
-    cdef int m = lanes.rows, n = lanes.columns, p, q
+    cdef int m = lanes.stride, n = lanes.columns, half = lanes.imaginary, v_rows = lanes.v_stride, p, q
     cdef vdouble* x
     cdef vdouble* y
-    cdef vdouble alpha, beta, gamma, gap, tangent, cosine
+    cdef vdouble alpha, beta, gamma, imaginary, square, gap, tangent, cosine
     cdef vbits turns, turned = bits(splat(0))
     for p in range(n - 1):
         for q in range(p + 1, n):
             x, y = lanes.a + p * m, lanes.a + q * m
             alpha, beta, gamma = dot(x, x, m), dot(y, y, m), dot(x, y, m)
-            turns = less(fma(alpha * beta, splat(tolerance * tolerance), splat(1e-280)), gamma * gamma)
+            imaginary = dot(x, y + half, half) - dot(x + half, y, half)
+            square = fma(imaginary, imaginary, gamma * gamma)
+            turns = less(fma(alpha * beta, splat(tolerance * tolerance), splat(1e-280)), square)
+            if half:
+                gamma = align_phases(lanes, q, gamma, imaginary, turns)
             gap, turned = (beta - alpha) * splat(0.5), turned | turns
-            tangent = with_sign_of(gamma, gap) / (absolute(gap) + sqrt(fma(gap, gap, gamma * gamma)))
+            tangent = with_sign_of(gamma, gap) / (absolute(gap) + sqrt(fma(gap, gap, square)))
             tangent = select(turns, tangent, splat(0))
             cosine = splat(1) / sqrt(fma(tangent, tangent, splat(1)))
             rotate(x, y, m, cosine, cosine * tangent)
-            rotate(lanes.v + p * n, lanes.v + q * n, lanes.v_columns, cosine, cosine * tangent)
+            rotate(lanes.v + p * v_rows, lanes.v + q * v_rows, v_rows, cosine, cosine * tangent)
     return turned
 
 
@@ -297,20 +314,22 @@ cdef class InLanes(RangeKernel):
 cdef class Factorisation(InLanes):
     cdef Function function
     cdef bint is_double, is_wide, is_alone
-    cdef int rows, columns, v_columns
+    cdef int rows, columns, v_columns, parts  # of a number
 
-    def __init__(self, str function, Py_ssize_t item_size, count, int rows, int columns):
-        self.function, self.is_double = FACTORISED[function], item_size == 8
+    def __init__(self, str function, dtype, count, int rows, int columns):
+        self.function, self.is_double, self.parts = FACTORISED[function], dtype.char in "dD", 1 + (dtype.kind == "c")
         self.is_wide = self.function == SVD and rows < columns  # and so worked on transposed
         self.rows, self.columns = (columns, rows) if self.is_wide else (rows, columns)
         self.v_columns = 0 if function.endswith("values") else rows if function == "full_qr" else min(rows, columns)
-        if not 0 < min(rows, columns) <= max(rows, columns) <= LARGEST[function]:
-            raise ValueError(f"there is no compiled {function} of {rows} by {columns}")
-        self.is_alone, group = max(rows, columns) > MOST_IN_LANES, DOUBLE_LANES
+        is_known = dtype.char in ("fd" if self.function == QR else "fdFD")
+        if not (is_known and 0 < min(rows, columns) <= max(rows, columns) <= LARGEST[function]):
+            raise ValueError(f"there is no compiled {function} of {rows} by {columns} of {dtype}")
+        self.is_alone = max(rows, columns) > MOST_IN_LANES or (self.function == EIGH and self.parts == 2)
+        group = DOUBLE_LANES
         if self.is_alone:  # no result depends on the size of a group
-            most = min(group, CACHED // (rows * max(self.v_columns, 1))) if self.function == EIGH else 1
+            most = min(group, CACHED // (rows * max(self.v_columns * self.parts, 1))) if self.function == EIGH else 1
             group = max(min(most, ceil_div(count, thread_count())), 1)
-        InLanes.__init__(self, count, group, 2.5 * group * (self.rows + 8) * self.columns * self.columns)
+        InLanes.__init__(self, count, group, 2.5 * group * (self.rows + 8) * (self.columns * self.parts) ** 2)
 
     cdef Status run_group(self, char** operands, Py_ssize_t first, int count) noexcept nogil:
         cdef int v_rows = self.rows if self.function == QR else self.columns, lane, i
@@ -319,6 +338,9 @@ cdef class Factorisation(InLanes):
         lanes.step, lanes.count = 1 if self.is_alone else DOUBLE_LANES, count if self.is_alone else DOUBLE_LANES
         lanes.stride = ceil_div(self.rows * lanes.step, DOUBLE_LANES)
         lanes.v_stride = ceil_div(v_rows * lanes.step, DOUBLE_LANES) if self.v_columns else 0
+        lanes.imaginary = (self.parts - 1) * lanes.stride * DOUBLE_LANES // lanes.step
+        lanes.v_imaginary = (self.parts - 1) * lanes.v_stride * DOUBLE_LANES // lanes.step
+        lanes.stride, lanes.v_stride = lanes.stride * self.parts, lanes.v_stride * self.parts
         cdef int size = lanes.stride * self.columns + lanes.v_stride * self.v_columns
         lanes.apart, size = size * DOUBLE_LANES if self.is_alone else 1, size * count if self.is_alone else size
         lanes.a = <vdouble*>scratch(size * sizeof(vdouble))
@@ -351,15 +373,20 @@ cdef class Factorisation(InLanes):
         return OK
 
     cdef void read(self, Lanes* lanes, int lane, const char* x, Py_ssize_t matrix) noexcept nogil:
-        cdef int m = self.rows, n = self.columns, i, j, exponent
+        cdef int m = self.rows, n = self.columns, i, j, part, exponent
         cdef Py_ssize_t at
         cdef double number, total = 0, least = 1e300
-        for j in range(n):
-            for i in range(m):
-                at = matrix * m * n + (j * m + i if self.is_wide or self.function == EIGH and i < j else i * n + j)
-                number = (<const double*>x)[at] if self.is_double else (<const float*>x)[at]
-                in_a(lanes, lane, i, j)[0] = number
-                total, least = total + fabs(number), min(least, fabs(number)) if number else least
+        cdef bint is_adjoint
+        for part in range(self.parts):
+            for j in range(n):
+                for i in range(m):
+                    is_adjoint = self.is_wide or self.function == EIGH and i < j
+                    at = (matrix * m * n + (j * m + i if is_adjoint else i * n + j)) * self.parts + part
+                    number = (<const double*>x)[at] if self.is_double else (<const float*>x)[at]
+                    if part:
+                        number = -number if is_adjoint else 0 if self.function == EIGH and i == j else number
+                    in_a(lanes, lane, i + part * lanes.imaginary, j)[0] = number
+                    total, least = total + fabs(number), min(least, fabs(number)) if number else least
         frexp(total, &exponent)
         # With magnitudes further apart, the products of squares would underflow.
         cdef bint is_safe = isfinite(total) and least > total * 1e-60 and -900 < exponent < 900
@@ -384,33 +411,37 @@ cdef class Factorisation(InLanes):
                 self.put(out[1], (matrix * p + j) * n + i, in_a(lanes, lane, j, i)[0] * scale if j <= i else 0)
 
     cdef void write_spectrum(self, const Lanes* lanes, int lane, char** out, Py_ssize_t matrix) noexcept nogil:
-        cdef int m = self.rows, n = self.columns, i, j
+        cdef int m = self.rows, n = self.columns, stride = lanes.stride, i, j, part
         cdef int[MOST] order
         cdef double[MOST] values
         cdef double scale = lanes.scales[lane]
         cdef vdouble value
+        cdef const vdouble* column
         cdef bint is_svd = self.function == SVD
         for j in range(n):  # singular values are negated, so as to come largest first
-            value = -sqrt(dot(lanes.a + j * m, lanes.a + j * m, m)) if is_svd else splat(in_a(lanes, lane, j, j)[0])
+            column = lanes.a + j * stride
+            value = -sqrt(dot(column, column, stride)) if is_svd else splat(in_a(lanes, lane, j, j)[0])
             values[j] = lanes_of(&value)[lane]
         sort(order, values, n)
         if is_svd and self.v_columns and not values[order[n - 1]] < values[order[0]] * 1e-14:
             scale = NAN  # some singular vectors are not among the columns
         for j in range(n):
             self.put(out[0], matrix * n + j, (0 - values[order[j]] if is_svd else values[order[j]]) * scale)
-            for i in range(self.v_columns):
-                self.put(
-                    out[1 + (is_svd and not self.is_wide)], (matrix * n + i) * n + j,
-                    in_v(lanes, lane, i, order[j])[0],
-                )
-            for i in range(m if is_svd and self.v_columns else 0):
-                self.put(
-                    out[1 + self.is_wide], (matrix * m + i) * n + j,
-                    in_a(lanes, lane, i, order[j])[0] / -values[order[j]],
-                )
+            for part in range(self.parts):
+                for i in range(self.v_columns):
+                    self.put(
+                        out[1 + (is_svd and not self.is_wide)], ((matrix * n + i) * n + j) * self.parts + part,
+                        in_v(lanes, lane, i + part * lanes.v_imaginary, order[j])[0],
+                    )
+                for i in range(m if is_svd and self.v_columns else 0):
+                    self.put(
+                        out[1 + self.is_wide], ((matrix * m + i) * n + j) * self.parts + part,
+                        in_a(lanes, lane, i + part * lanes.imaginary, order[j])[0] / -values[order[j]],
+                    )
 
 
 include "factorisations_alone.pxi"
 include "factorisations_schur.pxi"
 include "factorisations_real_schur.pxi"
 include "factorisations_schur_alone.pxi"
+include "factorisations_hermitian.pxi"

@@ -88,6 +88,8 @@ cdef void reduce_alone(Lanes lanes, int lane, Function function) noexcept nogil:
     lanes.a, lanes.v = <vdouble*>in_a(&lanes, lane, 0, 0), <vdouble*>in_v(&lanes, lane, 0, 0)
     if function == QR:
         triangulate_alone(&lanes)
+    elif lanes.imaginary:
+        tridiagonalise_hermitian(&lanes)
     else:
         tridiagonalise_alone(&lanes)
 

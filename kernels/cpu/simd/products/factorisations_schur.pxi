@@ -6,15 +6,12 @@ cdef enum:
     MOST_ROOTS = 16
 
 cdef enum Outcome:
-    EIGENVALUES, EIGENVECTORS, SCHUR_VECTORS, SQUARE_ROOT, LOGARITHM
+    EIGENVALUES, EIGENVECTORS, SQUARE_ROOT, LOGARITHM
 
 cdef struct Complex:
     vdouble re, im
 
-BY_SCHUR = {
-    "eig_values": EIGENVALUES, "eig": EIGENVECTORS, "eigh_values": EIGENVALUES, "eigh": SCHUR_VECTORS,
-    "square_root": SQUARE_ROOT, "logarithm": LOGARITHM,
-}
+BY_SCHUR = {"eig_values": EIGENVALUES, "eig": EIGENVECTORS, "square_root": SQUARE_ROOT, "logarithm": LOGARITHM}
 
 
 cdef inline Complex real(double x) noexcept nogil:
@@ -265,10 +262,8 @@ cdef class Schur(InLanes):
         failed = failed | decompose(t, NULL if self.outcome == EIGENVALUES else q, n, norm)
         if self.outcome == EIGENVECTORS:
             find_eigenvectors(out, q + size, t, q, n, norm)
-        if self.outcome == EIGENVECTORS or self.outcome == SCHUR_VECTORS:
-            q = out if self.outcome == EIGENVECTORS else q
-            write_complex(<double*>operands[2] + 2 * size * first, q, size, 1, count, failed)
-        if self.outcome <= SCHUR_VECTORS:
+            write_complex(<double*>operands[2] + 2 * size * first, out, size, 1, count, failed)
+        if self.outcome <= EIGENVECTORS:
             write_complex(<double*>operands[1] + 2 * n * first, t, n, n + 1, count, failed)
         else:
             failed = failed | apply_function(self.outcome, out, t, q, n, norm)

@@ -237,7 +237,7 @@ cdef class SchurAlone(InLanes):
         InLanes.__init__(self, count, 1, 5.0 * (size + 40) * size * size)
         self.outcome, self.size, self.parts = BY_SCHUR[function], size, 1 + (dtype.kind == "c")
         self.is_double = dtype.itemsize == 8 * self.parts
-        if not 0 < size <= MOST_ALONE or self.outcome == SCHUR_VECTORS or dtype.char not in "fdFD":
+        if not 0 < size <= MOST_ALONE or dtype.char not in "fdFD":
             raise ValueError(f"there is no compiled {function} of {size} rows of {dtype}")
 
     cdef inline double part_at(self, const char* x, Py_ssize_t at) noexcept nogil:
