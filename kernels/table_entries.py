@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from tfthaw.errors import InputError
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.cpu.indexed.positions import unique_integers
 from tfthaw.kernels.cpu.indexed.scatter import scatter
 from tfthaw.kernels.dtypes import Array, DType
 from tfthaw.kernels.host.textual.keys import KeyIndex, pick, take_buckets
-from tfthaw.kernels.host.textual.packed import bytes_of_rows
 from tfthaw.limits import check_tensor_size
 
 
@@ -34,11 +34,21 @@ def _lengthened(array: Array, length: int) -> Array:
 
 
 def _put(array: Array, rows: Array, given: Array) -> None:
-    """`array[rows] = given`, which NumPy is slow at if a row has several elements."""
-    if array.ndim == 1:
+    """`array[rows] = given`, which NumPy is slow at if there are many rows, or a row has several elements."""
+    if array.ndim == 1 and (len(rows) < 16384 or array.dtype.hasobject):
         array[rows] = given
     else:
         scatter(array, rows, given.astype(array.dtype, copy=False), combiner="replace", out=array)
+
+
+def _distinct(rows: Array, count: int) -> Array:
+    """Without -1."""
+    if count > 16 * len(rows):
+        rows = rows[rows >= 0]
+        return rows.take(unique_integers(rows)[0])
+    is_there = np.zeros(count + 1, bool)
+    is_there[rows] = True
+    return np.flatnonzero(is_there[:-1])
 
 
 class Entries:
@@ -60,9 +70,16 @@ class Entries:
     def _make_index(self) -> None:
         """Drop the rows that are not present."""
         self._keep_rows(np.flatnonzero(self.is_present))
-        self._index = KeyIndex(self.layout.key_dtype.hasobject or bool(self.layout.key_shape))
+        layout = self.layout
+        self._index = KeyIndex(layout.key_dtype.hasobject and not layout.key_shape, math.prod(layout.key_shape))
         self._words = KeyIndex(True)  # numbers the strings in keys that are vectors
         self._rows(self.keys, add=True)
+        # Reserved keys are quickest told by their rows. But an integer's would stretch the range of the index.
+        self._marks = np.array(layout.reserved, layout.key_dtype).reshape(len(layout.reserved), *layout.key_shape)
+        self._marks_have_rows = bool(layout.key_dtype.hasobject or layout.key_shape)
+        if self._marks_have_rows and layout.reserved:
+            self._marks = self._rows(self._marks, add=True)
+            self._reserve(self._index.count)
 
     def _keep_rows(self, rows: Array) -> None:
         self.keys, self.values, self.is_present = (x.take(rows, 0) for x in (self.keys, self.values, self.is_present))
@@ -80,17 +97,21 @@ class Entries:
         self._make_index()
 
     def _rows(self, keys: Array, add: bool = False) -> Array:
-        if self.layout.key_shape:  # a vector is known by its bytes
-            numbers = self._words.rows(keys, add) if keys.dtype.hasobject else keys
-            return self._index.rows(bytes_of_rows(numbers.reshape(-1, math.prod(self.layout.key_shape))), add)
+        if self.layout.key_shape and keys.dtype.hasobject:
+            keys = self._words.rows(keys, add)
         if keys.dtype.kind == "f":
             keys = (keys.astype(np.float64) + 0.0).view(np.int64)
         return self._index.rows(keys, add)
 
+    def _check(self, keys: Array, rows: Array) -> None:
+        for mark in self._marks:
+            if ((rows if self._marks_have_rows else keys) == mark).any():
+                raise InputError("the empty key and the deleted key of a table cannot be used")
+
     def find(self, keys: Array, default: Array, shape: tuple[int, ...]) -> Array:
-        rows = self._rows(keys)
-        if self.size < self._index.count:
-            rows[~self.is_present[rows]] = -1
+        self._check(keys, rows := self._rows(keys))
+        if self.size + self._marks_have_rows * len(self._marks) < self._index.count:
+            rows |= self.is_present.take(rows).view(np.int8) - 1
         return pick(self.values, rows, default, shape)
 
     def insert(self, keys: Array, values: Array) -> Array:
@@ -98,6 +119,7 @@ class Entries:
         rows = self._rows(keys, add=True)
         if self._index.count > len(self.keys):
             self._reserve(max(self._index.count, 2 * len(self.keys)))
+        self._check(keys, rows)
         _put(self.values, rows, values)
         absent = np.flatnonzero(~self.is_present.take(rows))
         firsts = absent.take(unique_integers(rows.take(absent))[0])
@@ -108,9 +130,8 @@ class Entries:
         return new
 
     def remove(self, keys: Array) -> None:
-        rows = self._rows(keys)
-        rows = rows[unique_integers(rows)[0]]
-        rows = rows[rows >= 0]
+        self._check(keys, rows := self._rows(keys))
+        rows = _distinct(rows, self._index.count)
         self._remove_rows(rows[self.is_present[rows]])
         if self._index.count > 2 * self.size + 64:
             self._make_index()

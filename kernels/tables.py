@@ -10,7 +10,7 @@ import numpy as np
 from tfthaw.errors import InputError, ShapeError, StateError
 from tfthaw.kernels.dtypes import Array
 from tfthaw.kernels.host.textual.packed import takes_packed
-from tfthaw.kernels.table_entries import DenseEntries, Entries, Layout, are_marks
+from tfthaw.kernels.table_entries import DenseEntries, Entries, Layout
 from tfthaw.locks import new_lock
 
 __all__ = ["Layout", "Table"]
@@ -41,10 +41,6 @@ class Table:
             self._entries, self._shared = copy.copy(self._filled()), False
         return self._filled()
 
-    def _check_keys(self, keys: Array) -> None:
-        if self.layout.reserved and are_marks(keys, self.layout.reserved, self.layout).any():
-            raise InputError(f"the empty key and the deleted key of the table {self.name!r} cannot be used")
-
     def _as_rows(self, keys: Array, values: Array) -> tuple[Array, Array]:
         keys = keys.reshape(-1, *self.layout.key_shape)
         if values.size != len(keys) * math.prod(self.layout.value_shape):
@@ -56,7 +52,6 @@ class Table:
     def find(self, keys: Array, default: Array) -> Array:
         """`default` is one value, or one for each key."""
         layout = self.layout
-        self._check_keys(keys)
         shape = keys.shape[: keys.ndim - len(layout.key_shape)] + layout.value_shape
         if default.shape not in (layout.value_shape, shape):
             raise ShapeError(f"the default must have the shape {list(layout.value_shape)}, not {list(default.shape)}")
@@ -68,12 +63,10 @@ class Table:
             return function(self._filled(), *arrays, **options)
 
     def insert(self, keys: Array, values: Array) -> None:
-        self._check_keys(keys)
         with self._lock:
             self._writable().insert(*self._as_rows(keys, values))
 
     def remove(self, keys: Array) -> None:
-        self._check_keys(keys)
         with self._lock:
             self._writable().remove(keys)
 

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
+from tfthaw.errors import InputError
 from tfthaw.kernels.dtypes import INT64, STRING
 from tfthaw.kernels.host.textual.keys import KeyIndex
 from tfthaw.kernels.table_entries import DenseEntries
@@ -12,11 +13,13 @@ from tfthaw.kernels.tables import Layout, Table
 
 
 @pytest.mark.parametrize("dense", [False, True])
-@pytest.mark.parametrize("key_shape", [(), (2,)])
+@pytest.mark.parametrize("key_shape", [(), (2,), (3,), (5,)])
 @pytest.mark.parametrize("dtype", [INT64, STRING])
 def test_a_table_is_a_dict(dtype, key_shape, dense):
     def keys_of(numbers):
-        keys = np.stack([numbers, numbers % 3], -1) if key_shape else numbers
+        keys = (
+            np.stack([numbers % 3, numbers // 3, *[numbers % 2] * 3], -1)[:, : key_shape[0]] if key_shape else numbers
+        )
         return keys.astype("S").astype(object) if dtype == STRING else keys
 
     marks = tuple(tuple(np.ravel(key).tolist()) for key in keys_of(np.array([-1, -2]))) if dense else ()
@@ -53,6 +56,36 @@ def test_a_dense_table_makes_room_as_tensorflow_does(count, buckets):
     entries = DenseEntries(Layout(INT64, INT64, True, (), (), ((-1,), (-2,)), 4, 0.5))
     entries._make_room(count)
     assert len(entries.is_taken) == buckets
+
+
+@pytest.mark.parametrize("key_shape", [(), (1,), (2,)])
+@pytest.mark.parametrize("dtype", [INT64, STRING])
+@pytest.mark.parametrize("mark", [-1, -2])
+def test_a_reserved_key_is_refused_and_changes_nothing(dtype, key_shape, mark):
+    def keys_of(numbers):
+        keys = np.add.outer(numbers, np.zeros(key_shape, INT64))
+        return keys.astype("S").astype(object) if dtype == STRING else keys
+
+    marks = tuple(tuple(np.ravel(key).tolist()) for key in keys_of([-1, -2]))
+    table, bad = Table("t", Layout(dtype, INT64, True, key_shape, (), marks, 4, 0.8)), keys_of([*range(99), mark])
+    table.insert(keys_of([5]), np.array([7]))
+    for use in (
+        lambda: table.insert(bad, np.arange(100)),
+        lambda: table.find(bad, np.array(0)),
+        lambda: table.remove(bad),
+    ):
+        with pytest.raises(InputError, match="cannot be used"):
+            use()
+        assert table.find(keys_of([5, 98]), np.array(0)).tolist() == [7, 0] and table.size() == 1
+
+
+@pytest.mark.parametrize("width", [2, 3, 4, 9])
+def test_vectors_that_differ_in_any_one_bit_are_told_apart(width):
+    keys = np.kron(np.eye(width, dtype=INT64), 1 << np.arange(64)[:, None])
+    index = KeyIndex(False, width)
+    for add in (True, False):
+        assert index.rows(keys, add).tolist() == list(range(len(keys)))
+    assert index.rows(np.zeros(width, INT64)).tolist() == [-1]
 
 
 def test_strings_that_differ_in_any_one_byte_or_in_length_are_told_apart():

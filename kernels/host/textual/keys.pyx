@@ -21,7 +21,7 @@ cdef extern from * nogil:
 
 cdef enum:
     BLOCK = 32  # keys whose slots are fetched before any is looked at
-    TWO_WORDS = 16  # bytes, as in a pair of integers, which are hashed and compared without a call
+    TWO_WORDS = 16  # bytes, which are hashed and compared without a call
     LONG = 0x7FFFFFFF  # the tail of a string that its slot cannot hold
 
 # Unknown to whoever chooses the keys, who could otherwise crowd them into a few slots.
@@ -80,15 +80,53 @@ cdef inline Slot* slot_of(KeyIndex index, Slot key, uint64_t at, Text text) noex
     return slots + at
 
 
+cdef inline int find_integers(
+    KeyIndex index, const int64_t* keys, Py_ssize_t width, Py_ssize_t count, int64_t* rows, bint add
+) except -1 nogil:
+    """A slot has a key's last element, mixed with a hash of the others, so only those have to be compared."""
+    cdef uint64_t[BLOCK] codes, homes
+    cdef Slot* slots
+    cdef int64_t* kept
+    cdef uint64_t at
+    cdef Py_ssize_t start, size, k, j
+    cdef int shift
+    for start from 0 <= start < count by BLOCK:
+        size = min(count - start, <Py_ssize_t>BLOCK)
+        if add:
+            index.make_room(size)
+        slots, shift = <Slot*>index.slots.data, index.shift
+        for k in range(size):
+            codes[k] = keys[k * width]
+            for j in range(1, width):
+                codes[k] = scattered(Slot(codes[k], 0, 0)) ^ keys[k * width + j]
+            homes[k] = scattered(Slot(codes[k], 0, 0)) >> shift
+            prefetch(slots + homes[k])
+        for k in range(size):
+            at = homes[k]
+            while slots[at].row >= 0:
+                kept = <int64_t*>index.letters.data + slots[at].row * width
+                if slots[at].head == codes[k] and memcmp(kept, keys, 8 * (width - 1)) == 0:
+                    break
+                at = (at + 1) & (~0ULL >> shift)
+            if add and slots[at].row < 0:
+                index.store(slots + at, Slot(codes[k], 0, 0), Text(<uint8_t*>keys, 8 * width))
+            rows[start + k] = slots[at].row
+            keys += width
+    return 0
+
+
 cdef int refuse_more() except -1 with gil:
     raise LimitError("a table cannot hold more than 2^31 keys")
 
 
 @cython.final
 cdef class KeyIndex:
-    """Numbers distinct strings, or distinct integers, in the order in which they come. A key's number is its row."""
+    """Numbers distinct strings, integers or vectors of integers as they come. A key's number is its row."""
 
-    def __cinit__(self, bint is_text):
+    def __cinit__(self, bint is_text, Py_ssize_t width=1):
+        if width < 1 or (is_text and width > 1):
+            raise ValueError(f"a key cannot have {width} elements")
+        self.width = width
         self.is_text, self.letters, self.ends, self.slots = is_text, Buffer(), Buffer(), Buffer()
         self.lowest, self.highest = INT64_MAX, INT64_MIN
         self.ends.add_integer(0)
@@ -109,6 +147,11 @@ cdef class KeyIndex:
         self.slots, self.shift = larger, 64 - bits
         return 0
 
+    cdef int make_room(self, Py_ssize_t more) except -1 nogil:
+        while <uint64_t>(self.count + more) > ~0ULL >> (self.shift + 1):
+            self.resize(65 - self.shift)
+        return 0
+
     cdef int64_t row_of(self, Text text) noexcept nogil:
         cdef Slot key = key_of(text)
         return slot_of(self, key, scattered(key) >> self.shift, text).row
@@ -119,6 +162,8 @@ cdef class KeyIndex:
         if self.is_text:
             self.letters.write(Text(text.data, text.size if key.tail == LONG else 0))
             self.ends.add_integer(self.letters.size)
+        elif self.width > 1:
+            self.letters.write(text)
         else:
             self.lowest, self.highest = min(self.lowest, <int64_t>key.head), max(self.highest, <int64_t>key.head)
         slot[0] = Slot(key.head, key.tail, self.count)
@@ -130,8 +175,9 @@ cdef class KeyIndex:
         cdef uint64_t span = <uint64_t>self.highest - <uint64_t>self.lowest
         cdef Slot* slots = <Slot*>self.slots.data
         cdef Py_ssize_t k
+        cdef bint has_integers = self.lowest <= self.highest
         self.lookups += lookups
-        if self.by_key is None and not self.is_text and span < <uint64_t>(16 * min(self.count, self.lookups)):
+        if self.by_key is None and has_integers and span < <uint64_t>(16 * min(self.count, self.lookups)):
             table = Buffer()
             memset(table.extend((span + 2) * sizeof(int32_t)), 0xFF, (span + 2) * sizeof(int32_t))
             for k in range(self.slots.size // <Py_ssize_t>sizeof(Slot)):
@@ -141,25 +187,23 @@ cdef class KeyIndex:
                 self.by_key = table
         return self.by_key is not None
 
-    cdef int find(self, const void* keys, Py_ssize_t count, int64_t* rows, bint add) except -1 nogil:
+    cdef int find_texts(self, const Text* texts, Py_ssize_t count, int64_t* rows, bint add) except -1 nogil:
         cdef Slot[BLOCK] wanted
-        cdef Text[BLOCK] texts
         cdef uint64_t[BLOCK] homes
         cdef Slot* slot
         cdef Py_ssize_t start = 0, size, k
         while start < count:
             size = min(count - start, <Py_ssize_t>BLOCK)
-            while add and <uint64_t>(self.count + size) > ~0ULL >> (self.shift + 1):
-                self.resize(65 - self.shift)
+            if add:
+                self.make_room(size)
             for k in range(size):
-                texts[k] = (<const Text*>keys)[start + k] if self.is_text else Text(NULL, 0)
-                wanted[k] = key_of(texts[k]) if self.is_text else Slot((<const int64_t*>keys)[start + k], 0, 0)
+                wanted[k] = key_of(texts[start + k])
                 homes[k] = scattered(wanted[k]) >> self.shift
                 prefetch(<Slot*>self.slots.data + homes[k])
             for k in range(size):
-                slot = slot_of(self, wanted[k], homes[k], texts[k])
+                slot = slot_of(self, wanted[k], homes[k], texts[start + k])
                 if add and slot.row < 0:
-                    self.store(slot, wanted[k], texts[k])
+                    self.store(slot, wanted[k], texts[start + k])
                 rows[start + k] = slot.row
             start += size
         return 0
@@ -168,9 +212,9 @@ cdef class KeyIndex:
         """The row of each key. One that is not there has -1, unless it is to be added. Only one thread may add."""
         cdef Strings strings = as_strings(keys) if self.is_text else None
         cdef cnp.ndarray given = strings.spans if self.is_text else contiguous(keys, cnp.NPY_INT64)
-        cdef cnp.ndarray result = new_vector(size_of(given), cnp.NPY_INT64)
+        cdef cnp.ndarray result = new_vector(size_of(given) // self.width, cnp.NPY_INT64)
         cdef int64_t* rows = integers(result)
-        cdef Py_ssize_t count = size_of(given), before = self.count, k
+        cdef Py_ssize_t count = size_of(result), before = self.count, k
         cdef uint64_t lowest = self.lowest, beyond = <uint64_t>self.highest - lowest + 1
         if not add and self.is_tabulated(count):
             with nogil:
@@ -181,7 +225,16 @@ cdef class KeyIndex:
             self.resize((<object>(2 * min(count, 1 << 20))).bit_length())
         try:
             with nogil:
-                self.find(given.data, count, rows, add)
+                if self.is_text:
+                    self.find_texts(strings.texts, count, rows, add)
+                elif self.width == 1:  # the compiler makes a version for each constant
+                    find_integers(self, integers(given), 1, count, rows, add)
+                elif self.width == 2:
+                    find_integers(self, integers(given), 2, count, rows, add)
+                elif self.width == 3:
+                    find_integers(self, integers(given), 3, count, rows, add)
+                else:
+                    find_integers(self, integers(given), self.width, count, rows, add)
         finally:
             if self.count != before:
                 self.lookups, self.by_key = 0, None

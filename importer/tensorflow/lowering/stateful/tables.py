@@ -42,6 +42,8 @@ def table(
     key_shape = reserved[0].static_shape if reserved else ()
     if reserved and (initial_num_buckets < 4 or initial_num_buckets.bit_count() > 1 or not 0 < max_load_factor < 1):
         raise GraphError("a dense table needs a power of two, from 4 on, of buckets, and a load factor between 0 and 1")
+    if 0 in key_shape:
+        raise GraphError("the keys of a dense table cannot be empty")
     marks = tuple(tuple(each.array.ravel().tolist()) for each in reserved)
     shape = Value(TensorType(value_dtype, value_shape)).static_shape
     layout = Layout(
