@@ -235,6 +235,12 @@ def list_resize(target: Value, count: Value) -> Value:
     )
 
 
+@converts(lists.list_extend)
+def list_extend(target: Value, source: Value, start: Value) -> Value:
+    start = ops.as_index(start)
+    return _repeat(_length(source) - start, lambda more, k: _insert(more, _at(source, start + k + 1)), _untyped(target))
+
+
 def _mapped(source: Value, item: Callable[[Value], Value]) -> Value:
     """A list like `source`, with `item(position)` for each of its elements."""
     header = call("SequenceConstruct", _at(source, 0), result=_sequence(list_type(source).item_dtype))

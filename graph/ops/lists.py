@@ -244,6 +244,17 @@ def list_resize(target: Value, count: Value) -> Type | Value:
     return target if length is not None and length == type.length else replace(type, length=length)
 
 
+@core_op(kernels.extend, takes_objects=True, works_on="list")
+def list_extend(target: Value, source: Value, start: Value) -> Type:
+    """With the elements of `source` after its own, from position `start` on. Those that are not set stay so."""
+    added, skipped = list_type(source), _known_length(start)
+    type = list_type(target, added.item_dtype)
+    length = None
+    if type.length is not None and added.length is not None and skipped is not None:
+        length = type.length + max(added.length - skipped, 0)
+    return replace(type.holding(added.item) if added.item else type, length=length)
+
+
 @core_op(kernels.zeros_like, takes_objects=True, works_on="list")
 def list_zeros_like(source: Value) -> Type:
     return list_type(source)

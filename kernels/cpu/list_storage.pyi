@@ -22,7 +22,7 @@ class TensorList:
     def items(self) -> tuple[list[Any], list[int]]:
         """All of them, and the indices of those that are not set."""
 
-    def present(self) -> dict[int, Any]:
+    def present(self, start: int = 0) -> dict[int, Any]:
         """Those that are set, by index. A list may be far longer than that."""
 
     def fits(self, item: Any) -> bool:
@@ -31,7 +31,7 @@ class TensorList:
     def with_item(self, index: int, item: Any) -> TensorList:
         """The index may be one past the end."""
 
-    def with_items(self, pairs: Iterable[tuple[int, Any]]) -> TensorList: ...
+    def with_items(self, pairs: Iterable[tuple[int, Any]], offset: int = 0) -> TensorList: ...
     def resized(self, length: int) -> TensorList: ...
     def declaring(self, element_shape: Shape | None) -> TensorList:
         """With no limit to its length."""

@@ -91,8 +91,11 @@ cdef class TensorList:
     def written(self):
         return self.leaves(0, self.length)
 
-    def present(self):
-        return {k: (<object>self.base)[k, ...] for k in range(self.base_length)} | self.written()
+    def present(self, Py_ssize_t start=0):
+        written = self.leaves(start, self.length)
+        if start >= self.base_length:
+            return written
+        return {k: (<object>self.base)[k, ...] for k in range(start, self.base_length)} | written
 
     def fits(self, item):
         if self.element_shape is None or not cnp.PyArray_Check(item):
@@ -126,13 +129,14 @@ cdef class TensorList:
         other.own_leaf(index, None)[index] = item
         return other
 
-    cpdef TensorList with_items(self, pairs):
+    cpdef TensorList with_items(self, pairs, Py_ssize_t offset=0):
         cdef TensorList other = self.sharing(self.length)
         cdef Py_ssize_t index, run = -1
         cdef dict leaf = None
         cdef set owned = set()
         other.root = self.root.copy()
         for index, item in pairs:
+            index += offset
             if index >> LEVEL_BITS != run:
                 leaf, run = other.own_leaf(index, owned), index >> LEVEL_BITS
             leaf[index] = item

@@ -195,6 +195,16 @@ def resize(target: TensorList, count: Array) -> TensorList:
     return target.resized(_length(count))
 
 
+def extend(target: TensorList, source: TensorList, start: Array) -> TensorList:
+    skipped = min(_length(start), source.length)
+    added = source.present(skipped)
+    if target.element_shape not in (None, source.element_shape):
+        for shape in shapes_of(added.values()):
+            _merged(target.element_shape, shape)
+    offset = target.length - skipped
+    return target.resized(source.length + offset).with_items(added.items(), offset)
+
+
 def zeros_like(source: TensorList) -> TensorList:
     def blank(item: Any) -> Any:
         return zeros_like(item) if isinstance(item, TensorList) else dtypes.zeros(item.shape, item.dtype)

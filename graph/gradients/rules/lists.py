@@ -54,6 +54,13 @@ def list_resize(g: Value, y: Value, target: Value, count: Value) -> Contribution
     return [lists.list_resize(g, lists.list_length(target))]
 
 
+@rule(lists.list_extend)
+def list_extend(g: Value, y: Value, target: Value, source: Value, start: Value) -> Contributions:
+    length = lists.list_length(target)
+    skipped = lists.list_resize(lists.list_resize(g, ops.constant(0)), start)
+    return [lists.list_resize(g, length), lists.list_extend(skipped, g, length)]
+
+
 @rule(lists.list_unstack)
 def list_unstack(g: Value, y: Value, tensor: Value, element_shape: Value) -> Contributions:
     return [lists.list_stack(g, ops.shape(tensor)[1:], dtype=tensor.dtype)]

@@ -42,6 +42,7 @@ def pop(items, dtype=tf.float32):
 
 
 put, push, length = (partial(apply, "TensorList" + name) for name in ("SetItem", "PushBack", "Length"))
+join = partial(apply, "TensorListConcatLists", **F)
 
 
 def old_versions(x, item):
@@ -125,7 +126,12 @@ CASES = [
     case("concat", concat_with_gap, rows, np.zeros(0, "int64")).failing(),
     case("concat", lambda n: apply("TensorListConcat", reserve(n), element_shape=[None, 2], **F), 0),
     case("concat", lambda x: apply("TensorListConcat", unstack(x), **F), data(3)).failing(),
-    case("join", lambda x: stack(apply("TensorListConcatLists", unstack(x), unstack(-x[1:]), **F)), rows),
+    case("join", lambda x: stack(join(unstack(x), unstack(-x[1:]))), rows),
+    case("join", lambda x: stack(join(pop(unstack(x))[0], put(put(reserve(40), 35, x[0]), 1, x[2] * x[3]))), rows),
+    case("join", lambda x: stack(join(join(empty(), put(unstack(x), 1, -x[0])), empty())), rows),
+    case("join", lambda x: [get(join(unstack(x), push(push(empty(), x), x[0, 0])), k) for k in (3, 4, 5)], rows),
+    case("join", lambda x: stack(join(unstack(x), reserve(2))), rows),
+    case("join", lambda x: length(join(unstack(x, [2]), push(empty(), x[:, 0]))), rows).failing(),
     case("zeros", lambda x: stack(apply("ZerosLike", unstack(x))), rows),
     case("add", lambda x: stack(apply("AddN", [unstack(x), put(reserve(4), 1, x[0])])), rows),
     *[

@@ -7,7 +7,6 @@ from typing import ClassVar
 from tfthaw.errors import UnsupportedError
 from tfthaw.graph import ops
 from tfthaw.graph.ir import Value
-from tfthaw.graph.matching import made_by
 from tfthaw.graph.ops import lists
 from tfthaw.graph.types import Shape, Type
 from tfthaw.importer.tensorflow.lowering.arrays.shapes import as_scalar, require_equal
@@ -133,15 +132,9 @@ def TensorListResize(target: Value, count: Value) -> Value:
 
 @lowers()
 def TensorListConcatLists(first: Value, second: Value, *, element_dtype: DType) -> Value:
-    start, count, hint = lists.list_length(first), lists.list_length(second), ops.as_value(ANY_SHAPE)
-    longer = lists.list_resize(first, start + count)
-
-    def append(k: Value, joined: Value) -> list[Value]:
-        return [k + 1, lists.list_set(joined, start + k, lists.list_get(second, k, hint, dtype=element_dtype))]
-
-    if made_by(second, lists.list_unstack):  # so its elements have one shape
-        return lists.list_set(longer, start + ops.iota(count), lists.list_stack(second, hint, dtype=element_dtype))
-    return ops.loop(lambda k, joined: k < count, append, [ops.constant(0), longer])[1]
+    for each in (first, second):
+        lists.list_type(each, element_dtype)
+    return lists.list_extend(first, second, ops.as_value(0))
 
 
 @lowers()
