@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from tfthaw import limits
 from tfthaw.errors import LimitError, ShapeError, UnsupportedError
@@ -21,11 +21,16 @@ from tfthaw.graph.ir import Effect, Node, Value
 from tfthaw.graph.ops import control, lists
 from tfthaw.graph.ops.stateful import memos
 from tfthaw.graph.types import Shape, Type
+from tfthaw.importer.tensorflow.dataset_passes import Passes, counts_passes, optimising
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.dtypes import DType
 
 ENDLESS = 2**62  # as a length
 Element = Sequence[Value]
+
+
+def _first_length(held: Element) -> Value:
+    return lists.list_length(held[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,10 +82,6 @@ class Dataset(Type):
     def is_endless(self) -> bool:
         return _is_endless(self.length)
 
-    def shortened(self, count: Value) -> Value:
-        """The length without so many elements. One that is endless stays so, though only a run may know that it is."""
-        return ops.where(self.length >= ENDLESS, self.length, ops.apply("maximum", self.length - count, 0))
-
     def stacked(self, start: Value, stop: Value, types: Sequence[DType]) -> Element:
         count = stop - start
         if self.takes_vectors:
@@ -98,7 +99,7 @@ class Dataset(Type):
         step: Callable[[Element, Element], Element],
         initial: Element,
         wanted: Value | None = None,
-        found: Callable[[Element], Value] = lambda held: lists.list_length(held[0]),
+        found: Callable[[Element], Value] = _first_length,
     ) -> Element:
         """The state after `step(state, element)` for each element, or once as many are `found` in it as are wanted."""
         advice = "it would go through all of a dataset that has no end; take() a part of it first"
@@ -129,21 +130,56 @@ def _is_endless(count: Value) -> bool:
     return count.const is not None and count.item() >= ENDLESS
 
 
+def less_by(total: Value, count: Value) -> Value:
+    """What is endless stays so, though only a run may know that it is."""
+    return total if _is_endless(total) else ops.where(total >= ENDLESS, total, ops.apply("maximum", total - count, 0))
+
+
 def _current_node() -> NamedNode:
     name, op = builder.current().origin
     return NamedNode(name or "", op or "")
 
 
 @dataclass(frozen=True, eq=False)
+class Search:
+    """The arguments of a `fold` that fills lists."""
+
+    step: Callable[[Element, Element], Element]
+    wanted: Value
+    depth: int = 0  # of the branches and loops in `step`; with any, an element may add nothing
+
+    def feeding(self, step: Callable[[Element, Element], Element], is_loop: bool = False) -> "Search":
+        """With a step that calls this one's in a branch or a loop."""
+        return Search(step, self.wanted, self.depth + (limits.MAX_NESTING // limits.MAX_LOOP_NESTING if is_loop else 1))
+
+    def lacking(self, held: Element) -> Value:
+        return less_by(self.wanted, _first_length(held))
+
+    def enters(self, source: Value) -> bool:
+        """Whether it runs in the dataset's own loop. If all elements are wanted, they are quicker found first."""
+        has_search = isinstance(source.type, Lazy) and source.type.search is not None
+        return has_search and not _is_endless(self.wanted) and self.depth < limits.MAX_NESTING // 2
+
+    def through(self, source: Value, held: Element) -> Element:
+        if self.enters(source):
+            lazy: Any = source.type
+            with blaming(lazy.maker):
+                return lazy.search(self, held)
+        return dataset_of(source, None if self.depth else self.lacking(held)).fold(self.step, held, self.wanted)
+
+
+@dataclass(frozen=True, eq=False)
 class Lazy(Type):
     """A dataset that is made for each reader.
 
-    `start` takes the number of a pass, or None for the next, and how many elements are wanted. It gives a dataset that
-    is right that far, and may end anywhere after that.
+    `start` begins the next pass, and takes how many elements are wanted. It gives a dataset that is right that far, and
+    may end anywhere after that. `search` hands over the elements of a pass as it finds them, for a reader that cannot
+    tell how many it wants.
     """
 
-    start: Callable[[Value | None, Value], Value]
-    reshuffles: bool = False  # it is another in each pass
+    start: Callable[[Value], Value]
+    passes: Passes = field(default_factory=Passes)
+    search: Callable[[Search, Element], Element] | None = None
     maker: NamedNode = field(default_factory=_current_node)
     dtype: ClassVar[DType] = dtypes.VARIANT  # type: ignore[misc]
     shape: ClassVar[Shape] = ()  # type: ignore[misc]
@@ -176,7 +212,7 @@ def remembering(handle: Value, key: Value) -> Iterator[None]:
 def _may_differ(node: Node) -> bool:
     is_lookup = node.op.works_on == "table" and node.effect is Effect.READ
     is_harmless = node.op in (control.assert_, control.fail, *memos.OPS)
-    return not (node.effect is Effect.NONE or node.regions or is_lookup or is_harmless)
+    return not (node.effect is Effect.NONE or node.regions or is_lookup or is_harmless or counts_passes(node))
 
 
 def _uses_feeds(values: Sequence[Value]) -> bool:
@@ -239,17 +275,40 @@ def repeat(count: Value, body: Callable[..., Element], initial: Element) -> Elem
     return ops.loop(lambda k, *_: k < count, lambda k, *state: [k + 1, *body(k, *state)], [index(0), *initial])[1:]
 
 
-def dataset_of(value: Value, epoch: Value | None = None, wanted: Value | None = None) -> Dataset:
+def dataset_of(value: Value, wanted: Value | None = None) -> Dataset:
     if isinstance(value.type, Lazy):
         with blaming(value.type.maker):
-            return dataset_of(value.type.start(epoch, wanted or index(ENDLESS)), epoch, wanted)
+            return dataset_of(value.type.start(wanted or index(ENDLESS)), wanted)
     if not isinstance(value.type, Dataset):
         raise ShapeError(f"the operand must be a dataset, not {value.type}")
     return value.type
 
 
+def passes_of(opened: Sequence[Value], others: Sequence[Value] = ()) -> Passes:
+    """For a dataset that is made of these, and whose iterator makes those of the first group at once."""
+    first, rest = ([each.type.passes for each in group if isinstance(each.type, Lazy)] for group in (opened, others))
+    return Passes(
+        tuple(dict.fromkeys(counter for each in first + rest for counter in each.counters)),
+        tuple(counter for each in first for counter in each.opened),
+        any(each.in_loops for each in first + rest),
+    )
+
+
 def is_reshuffled(value: Value) -> bool:
-    return isinstance(value.type, Lazy) and value.type.reshuffles
+    return isinstance(value.type, Lazy) and bool(value.type.passes.counters)
+
+
+def shared(value: Value) -> Value:
+    """For an operand that may be read many times. If it is the same in every pass, it is made once."""
+    return Value(dataset_of(value)) if isinstance(value.type, Lazy) and not is_reshuffled(value) else value
+
+
+def as_captured(value: Value) -> Value:
+    """TensorFlow does not optimise a dataset that a function captures."""
+    if not is_reshuffled(value):
+        return shared(value)
+    start = optimising(False)(lambda wanted: Value(dataset_of(value, wanted)))
+    return Value(Lazy(start, replace(passes_of([value]), in_loops=True)))
 
 
 def of_rows(tensors: Element) -> Dataset:

@@ -196,7 +196,8 @@ WHOLE_STEPS = [
 def test_a_random_pipeline_gives_what_python_does(seed):
     rng, is_endless = random.Random(seed), seed % 2
     later = STEPS if is_endless else STEPS + SEARCHES * 2 + WHOLE_STEPS
-    steps = [(*step, rng.randint(1, 4)) for step in (rng.choice(SEARCHES), *rng.choices(later, k=3))]
+    chosen = [rng.choice(SEARCHES), *rng.choices(SEARCHES[::2], k=seed % 3), *rng.choices(later, k=3)]
+    steps = [(*step, rng.randint(1, 4)) for step in chosen]
     with tf.Graph().as_default() as built:
         size, count = (tf.placeholder(tf.int64, [], name) for name in ("size", "count"))
         dataset = tf.data.Dataset.range(size).repeat(-1 if is_endless else 1)
@@ -218,6 +219,92 @@ def test_a_random_pipeline_gives_what_python_does(seed):
         with pytest.raises(InputError, match="reached the end"):
             model.run("next")
         assert model.run("y", feeds) == digest
+
+
+Dataset = tf.data.Dataset
+REPEATS = [
+    lambda d, n: d.repeat(n),
+    lambda d, n: d.repeat(2),
+    lambda d, n: Dataset.range(n).flat_map(lambda _: d),
+]
+BETWEEN_REPEATS = [
+    lambda d, n: d,
+    lambda d, n: d.take(-1),
+    lambda d, n: d.skip(n - 1),
+    lambda d, n: d.shard(n, 0),
+    lambda d, n: d.prefetch(0),
+    lambda d, n: d.concatenate(Dataset.range(n)),
+    lambda d, n: Dataset.range(n).concatenate(d),
+]
+# A cut behind a step that reads ahead is one of the documented differences. TensorFlow runs maps ahead.
+CUTS = [lambda d, n: d.repeat().take(n * 7), lambda d, n: d.repeat(3).take(n * 5)]
+READING_AHEAD = [
+    lambda d, n: d.map(lambda k: k + n),
+    lambda d, n: d.batch(n).map(tf.reduce_sum),
+    lambda d, n: d.enumerate().map(tf.add),
+    lambda d, n: d.batch(n).unbatch(),
+    lambda d, n: d.shuffle(n + 1, seed=n),
+]
+
+
+def digest(dataset):
+    return dataset.reduce(np.int64(0), lambda total, k: (total * 31 + k + 1) % 99991)
+
+
+def as_one_batch(dataset):
+    """TensorFlow does not optimise the pipeline for this."""
+    return dataset.batch(999).get_single_element()
+
+
+def check_two_readings(steps, read):
+    @tf.function(autograph=False)
+    def twice(size):
+        dataset = Dataset.range(size).shuffle(4, seed=3)
+        for step, n in steps:
+            dataset = step(dataset, n)
+        with tf.control_dependencies([first := read(dataset)]):
+            return first, read(dataset)
+
+    with tf.Graph().as_default() as built:
+        names = [each.name for each in twice(tf.placeholder(tf.int64, [], "size"))]
+    model = tfthaw.load(built.as_graph_def().SerializeToString())
+    with tf.Session(graph=built) as session:
+        for size in (6, 7):
+            np.testing.assert_equal(model.run(names, {"size": size}), session.run(names, {"size:0": size}))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_shuffle_under_two_repeats_has_tensorflows_orders(seed):
+    rng = random.Random(seed)
+    kinds = [BETWEEN_REPEATS, REPEATS + CUTS * 2] if seed % 2 else [BETWEEN_REPEATS + READING_AHEAD * 2, REPEATS]
+    steps = [(rng.choice(kind), rng.randint(1, 3)) for kind in kinds * 2]
+    check_two_readings(steps, rng.choice([digest, digest, as_one_batch]))
+
+
+@pytest.mark.parametrize("read", [digest, as_one_batch])
+@pytest.mark.parametrize("count", [-1, 1, 3])
+def test_a_filter_uses_only_the_passes_that_it_reaches(count, read):
+    steps = [(Dataset.repeat, count), (lambda d, n: d.filter(lambda k: k > n), 1), (Dataset.take, 6)]
+    check_two_readings([*steps, (Dataset.repeat, 2)], read)
+
+
+def test_an_iterator_has_tensorflows_orders_under_two_repeats():
+    with tf.Graph().as_default() as built:
+        dataset = Dataset.range(5).shuffle(5, seed=1).repeat(2).batch(4).repeat(2).repeat(2).unbatch().batch(40)
+        iterator = tf.data.make_initializable_iterator(dataset)
+        with tf.control_dependencies([iterator.initializer]):
+            tf.identity(iterator.get_next(), "y")
+    with tf.Session(graph=built) as session:
+        assert tfthaw.load(built.as_graph_def().SerializeToString()).run("y").tolist() == session.run("y:0").tolist()
+
+
+def test_a_long_chain_of_searches_is_not_nested_too_deeply():
+    with tf.Graph().as_default() as built:
+        dataset = Dataset.range(9)
+        for _ in range(10):
+            dataset = dataset.flat_map(Dataset.from_tensors).filter(lambda k: k > 2)
+        tf.identity(as_one_batch(dataset.take(2)), "y")
+    assert tfthaw.load(built.as_graph_def().SerializeToString()).run("y").tolist() == [3, 4]
 
 
 def test_a_feed_in_a_filter_counts_in_each_run():

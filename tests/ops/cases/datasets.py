@@ -147,6 +147,11 @@ def loops(rows):
     return first, total
 
 
+def counted(rows, count):
+    dataset = Dataset.from_tensor_slices(rows)
+    return digest(dataset.skip(count).shard(count, 1).concatenate(dataset).take(count * 3))
+
+
 def sized(rows):
     dataset = Dataset.from_tensor_slices(rows)
     return dataset.batch(2).cardinality(), dataset.repeat().cardinality(), dataset.batch(9).get_single_element()
@@ -176,6 +181,7 @@ CASES += [
     graph("one_shot", lambda: tf.data.make_one_shot_iterator(Dataset.range(7).batch(3)).get_next(), runs=3),
     graph("loops", loops, ROWS, shapes=[[None, 3]]),
     graph("sizes", sized, ROWS, shapes=[[None, 3]]),
+    graph("counted", counted, ROWS, np.int64(2)),
     graph("not_single", lambda rows: Dataset.from_tensor_slices(rows).get_single_element(), ROWS, fails=True),
 ]
 
@@ -409,10 +415,27 @@ PREFIXES = {
     "unbatch_endless": lambda x, y, rows: x.repeat().batch(3).unbatch().take(8),
     "flat_map_endless": lambda x, y, rows: x.flat_map(lambda row: Dataset.from_tensor_slices(row).repeat()).take(5),
     "flat_map_counter": lambda x, y, rows: Dataset.counter().flat_map(Dataset.range).take(8),
+    "filter_twice": lambda x, y, rows: thirds().filter(lambda k: k % 5 > 1).take(7),
+    "filter_twice_to_the_last": lambda x, y, rows: thirds().filter(lambda k: k < 9).filter(lambda k: k > 2).take(2),
+    "filter_map_filter": lambda x, y, rows: x.repeat().filter(positive).map(tf.sin).filter(positive).batch(2).take(4),
+    "filter_flat_map_filter": lambda x, y, rows: thirds().flat_map(Dataset.range).filter(lambda k: k > 3).take(9),
+    "filter_sharded": lambda x, y, rows: thirds().shard(3, 1).concatenate(Dataset.range(2)).take(4),
 }
 CASES += [in_function(name, transform) for name, transform in PREFIXES.items()]
 CASES += [
     graph("first_passing", tf2.function(first_passing, autograph=False), ROWS, shapes=[[None, 3]]),
     graph("filtered_apart", filtered_apart, runs=4),
     graph("stopped_twice", tf2.function(stopped_twice, autograph=False), ROWS),
+]
+
+# ---- The passes that a repeat uses up
+
+ROUNDS = {
+    "rounds": lambda d: d.repeat(2).repeat(3),
+    "rounds_mapped": lambda d: d.map(tf.sin).repeat(2).batch(3).repeat(3),
+    "rounds_endless": lambda d: d.batch(2).repeat(2).repeat().take(21),
+    "rounds_cut": lambda d: d.repeat().take(10).repeat(3),
+}
+CASES += [
+    in_function(name, lambda x, y, rows, rounds=rounds: rounds(x.shuffle(5, seed=4))) for name, rounds in ROUNDS.items()
 ]

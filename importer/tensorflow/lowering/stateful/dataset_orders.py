@@ -9,8 +9,8 @@ from tfthaw.errors import UnsupportedError
 from tfthaw.graph import ops
 from tfthaw.graph.ir import Value
 from tfthaw.graph.ops import lists
-from tfthaw.graph.ops.stateful import random, state
-from tfthaw.graph.types import TensorType
+from tfthaw.graph.ops.stateful import random
+from tfthaw.importer.tensorflow.dataset_passes import Passes, new_counter, next_pass
 from tfthaw.importer.tensorflow.datasets import (
     ENDLESS,
     Dataset,
@@ -19,12 +19,14 @@ from tfthaw.importer.tensorflow.datasets import (
     dataset_of,
     empty_lists,
     index,
-    is_reshuffled,
+    less_by,
     of_lists,
     of_rows,
     once,
+    passes_of,
     pushed,
     resumable,
+    shared,
 )
 from tfthaw.importer.tensorflow.lowering.hosted import typed, vector_type
 from tfthaw.importer.tensorflow.lowering.numeric.random import UINT64, own_source
@@ -33,6 +35,7 @@ from tfthaw.importer.tensorflow.lowering.stateful.datasets import (
     Types,
     count_of,
     flattened,
+    in_batches,
     kept,
     lazily,
     more_by,
@@ -80,10 +83,7 @@ def ShuffleDataset(
     reshuffle_each_iteration: bool,
     node: NodeContext,
 ) -> Value:
-    """It counts its own passes, so unlike a `transformation` it is not made again for those of its source."""
-    if not is_reshuffled(source):  # all passes share it
-        source = Value(dataset_of(source))
-    size = count_of(size)
+    source, size = shared(source), count_of(size)
 
     def shuffled(own: Value, size: Value, *, seeds: Callable[[], Value]) -> Value:
         dataset = dataset_of(own)
@@ -94,9 +94,11 @@ def ShuffleDataset(
         (order,) = once(lambda: typed(orders.shuffled, [_POSITIONS], _words(seeds(), dataset.length), room))
         return dataset.picked(order)
 
-    return _seeded(
-        lambda seeds: lazily(shuffled, more_by, source, size, seeds=seeds), seed, seed2, reshuffle_each_iteration, node
-    )
+    def make(seeds: Callable[[], Value]) -> Any:
+        return lazily(shuffled, lambda wanted, _: more_by(wanted, size - 1), 0, source, size, seeds=seeds)
+
+    upstream = replace(passes_of([], [source]), is_shuffle=True)
+    return _seeded(make, seed, seed2, reshuffle_each_iteration, node, upstream)
 
 
 @transformation("RandomDatasetV2")
@@ -111,11 +113,16 @@ def RandomDataset(
             )
         )
 
-    return _seeded(numbers, seed, seed2, rerandomize_each_iteration, node)
+    return _seeded(numbers, seed, seed2, rerandomize_each_iteration, node, Passes())
 
 
 def _seeded(
-    make: Callable[[Callable[[], Value]], Value], seed: Value, seed2: Value, again: bool, node: NodeContext
+    make: Callable[[Callable[[], Value]], Value],
+    seed: Value,
+    seed2: Value,
+    again: bool,
+    node: NodeContext,
+    upstream: Passes,
 ) -> Value:
     """The dataset for two seeds. If it is made `again`, each pass takes two words of their stream as its own."""
     seeds = ops.vector([count_of(seed), count_of(seed2)])
@@ -124,24 +131,25 @@ def _seeded(
         seeds = ops.where(ops.reduce(ops.apply("equal", seeds, 0), reduction="all", axes=(0,)), drawn, seeds)
     if not again:
         return make(lambda: seeds)
-    passes = state.variable(f"{node.name} passes", TensorType(INT64, ()))
-    state.assign(passes, index(0))
+    counter = new_counter(node.name)
 
-    def start(epoch: Value | None, _: Value) -> Value:
-        number = epoch or state.read(passes)
-        if epoch is None:
-            state.assign(passes, number + 1)
+    def start(_: Value) -> Value:
+        number = next_pass(counter)
         return make(lambda: ops.cast(_words(seeds, 2 * (number % 2) + 2, number // 2)[-2:], dtype=INT64))
 
-    return Value(Lazy(start, reshuffles=True))
+    return Value(Lazy(start, replace(upstream, counters=(*upstream.counters, counter), opened=(counter,))))
 
 
 def _every(dataset: Dataset, first: Value, step: Value) -> Value:
-    length = dataset.shortened(first)
+    length = less_by(dataset.length, first)
     return Value(dataset.reindexed(quotient(length, ops.apply("maximum", step, 1), True), lambda k: first + k * step))
 
 
-@transformation()
+def _in_shard(wanted: Value, count: Value, position: Value) -> Value:
+    return more_by(in_batches(less_by(wanted, index(1)), count), count_of(position) + 1)
+
+
+@transformation(needs=_in_shard, idle=[1, 0])
 def ShardDataset(source: Value, count: Value, position: Value) -> Value:
     count, position = count_of(count), count_of(position)
     ops.require((position >= 0) & (position < count), "the index of a shard must be below their number")
@@ -156,7 +164,7 @@ def WindowDataset(
     dataset, (size, shift, stride) = dataset_of(source), map(count_of, (size, shift, stride))
     ops.require((size > 0) & (shift > 0) & (stride > 0), "the size, shift and stride of a window must be positive")
     span = (size - 1) * stride + 1
-    starts = ops.where(drop, dataset.shortened(span - 1), dataset.length)
+    starts = ops.where(drop, less_by(dataset.length, span - 1), dataset.length)
 
     def component(own: Dataset, start: Value, position: int) -> Value:
         stop = ops.apply("minimum", start + span, dataset.length)
@@ -190,7 +198,7 @@ def InterleaveDataset(
     return of_lists(held, output_types).picked(order)
 
 
-@transformation()
+@transformation(opens=2)
 def DirectedInterleaveDataset(selector: Value, operands: list[Value], *, stop_on_empty_dataset: bool) -> Value:
     choices, datasets = dataset_of(selector), list(map(dataset_of, operands))
     lengths, numbers = ops.vector([each.length for each in datasets]), ops.constant(range(len(datasets)), INT64)
@@ -258,9 +266,9 @@ def GroupByWindowDataset(
     sizes = _each(key_at, lambda key: call(window_size_func, [*key, *for_size]))
     order, splits = once(lambda: typed(orders.grouped, [_POSITIONS] * 2, keys, sizes))
 
-    def reduced(bounds: Element, _: Value) -> Dataset:
+    def reduced(bounds: Element) -> Value:
         members = order[bounds[0] : bounds[1]]
-        return dataset_of(call(reduce_func, [ops.gather(keys, members[0]), dataset.picked(members), *for_reduce])[0])
+        return call(reduce_func, [ops.gather(keys, members[0]), dataset.picked(members), *for_reduce])[0]
 
     windows = Dataset(ops.as_index(ops.dim(splits, 0)) - 1, lambda k: [ops.gather(splits, k + side) for side in (0, 1)])
     return flattened(Value(windows), reduced, output_types)

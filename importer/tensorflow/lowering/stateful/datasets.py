@@ -12,21 +12,27 @@ from tfthaw.graph.ops.control import stand_in
 from tfthaw.graph.ops.lists import ListType
 from tfthaw.graph.ops.stateful import memos, tables
 from tfthaw.graph.types import Shape
+from tfthaw.importer.tensorflow.dataset_passes import is_optimised, optimising
 from tfthaw.importer.tensorflow.datasets import (
     ENDLESS,
     Dataset,
     Element,
     Lazy,
+    Search,
+    as_captured,
     dataset_of,
     empty_lists,
     index,
     is_reshuffled,
+    less_by,
     of_lists,
     of_rows,
     once,
+    passes_of,
     pushed,
     remembering,
     resumable,
+    shared,
 )
 from tfthaw.importer.tensorflow.op_registry import definition_of
 from tfthaw.importer.tensorflow.registry import Function, NodeContext, lowers, refuse
@@ -64,34 +70,51 @@ refuse(
 )
 
 
-def lazily(function: Function, needs: Callable[..., Value] | None, /, *operands: Any, **attrs: Any) -> Any:
+def _flat(operands: Sequence[Any]) -> list[Value]:
+    return [each for operand in operands for each in (operand if isinstance(operand, list) else [operand])]
+
+
+def _mapped(function: Callable[[Value], Value], operand: Any) -> Any:
+    return list(map(function, operand)) if isinstance(operand, list) else function(operand)
+
+
+def _are(values: Sequence[Value], numbers: Sequence[int]) -> bool:
+    return [None if each.const is None else each.const.tolist() for each in values] == list(numbers)
+
+
+def lazily(function: Function, needs: Callable[..., Value] | None, opens: int, /, *operands: Any, **attrs: Any) -> Any:
     """What a `transformation` gives: at once, unless it depends on the pass or on how many elements are wanted."""
+    operands = (*operands[: opens or 1], *(_mapped(as_captured, each) for each in operands[opens or 1 :]))
+    source, *rest = operands
 
-    def started(operand: Any, epoch: Value | None, wanted: Value | None = None) -> Any:
-        if isinstance(operand, list):
-            return [started(each, epoch, wanted) for each in operand]
-        return Value(dataset_of(operand, epoch, wanted)) if isinstance(operand.type, Lazy) else operand
+    def start(wanted: Value) -> Any:
+        needed = needs(wanted, *rest) if needs else None
+        own = _mapped(lambda each: Value(dataset_of(each, needed)) if isinstance(each.type, Lazy) else each, source)
+        return function(own, *rest, **attrs)
 
-    def start(epoch: Value | None, wanted: Value) -> Any:
-        source, *rest = operands
-        return function(started(source, epoch, needs(wanted, *rest) if needs else None), *started(rest, epoch), **attrs)
-
-    flat = [each for operand in operands for each in (operand if isinstance(operand, list) else [operand])]
-    reshuffles = any(map(is_reshuffled, flat))
-    if reshuffles or (needs and any(isinstance(each.type, Lazy) for each in flat)):
-        return Value(Lazy(start, reshuffles))
-    return start(None, index(ENDLESS))
+    passes = passes_of(_flat(operands[:opens]), _flat(operands[opens:]))
+    if passes.counters or (needs and any(isinstance(each.type, Lazy) for each in _flat(operands))):
+        return Value(Lazy(start, passes))
+    return start(index(ENDLESS))
 
 
-def transformation(*names: str, needs: Callable[..., Value] | None = None) -> Callable[[Function], Function]:
+def transformation(
+    *names: str, needs: Callable[..., Value] | None = None, opens: int = 1, idle: Sequence[int] = ()
+) -> Callable[[Function], Function]:
     """As `lowers`. What is made from a dataset that is reshuffled is made again for each pass.
 
     `needs` takes the number of elements wanted and the other operands, and gives the number that they take of the
-    first operand. Without it, they take all.
+    first operand. Without it, they take all. Its iterator `opens` those of so many operands at once. If the other
+    operands are `idle`, TensorFlow drops the op.
     """
 
     def register(function: Function) -> Function:
-        lowers(*names, ignore=HINTS)(wraps(function)(partial(lazily, function, needs)))
+        @lowers(*names, ignore=HINTS)
+        @wraps(function)
+        def lower(*operands: Any, **attrs: Any) -> Any:
+            is_idle = idle and _are(operands[1:], idle)
+            return operands[0] if is_idle else lazily(function, needs, opens, *operands, **attrs)
+
         return function
 
     return register
@@ -101,7 +124,7 @@ def _as_many(wanted: Value, *_: Any) -> Value:
     return wanted
 
 
-def _in_batches(wanted: Value, size: Value, *_: Any) -> Value:
+def in_batches(wanted: Value, size: Value, *_: Any) -> Value:
     size = ops.apply("maximum", count_of(size), 1)
     return ops.where(wanted > ENDLESS // size, index(ENDLESS), wanted * size)
 
@@ -164,13 +187,26 @@ def RangeDataset(start: Value, stop: Value, step: Value, *, output_types: Types)
 
 @lowers(*_TUNING, ignore=[name for op in _TUNING for name in getattr(definition_of(op), "attrs", ())])
 def tuning(source: Value, *settings: Value) -> Value:
-    return source
+    """It keeps a shuffle from being fused with a repeat."""
+    return Value(replace(source.type, passes=passes_of([source]))) if isinstance(source.type, Lazy) else source
 
 
-@transformation("ParallelMapDataset", "ParallelMapDatasetV2", needs=_as_many)
+@lowers("ParallelMapDataset", "ParallelMapDatasetV2", ignore=HINTS)
 def MapDataset(source: Value, captured: list[Value], *threads: Value, f: FunctionRef, node: NodeContext) -> Value:
-    dataset = dataset_of(source)
-    return Value(dataset.derived(dataset.length, lambda own, k: node.importer.call(f, [*own.element(k), *captured])))
+    captured = list(map(as_captured, captured))
+
+    def call(element: Element) -> Element:
+        return node.importer.call(f, [*element, *captured])
+
+    def mapped(own: Value, _: list[Value]) -> Value:
+        dataset = dataset_of(own)
+        return Value(dataset.derived(dataset.length, lambda each, k: call(each.element(k))))
+
+    def search(outer: Search, held: Element) -> Element:
+        return replace(outer, step=lambda state, element: outer.step(state, call(element))).through(source, held)
+
+    result = lazily(mapped, _as_many, 1, source, captured)
+    return Value(replace(result.type, search=search)) if getattr(source.type, "search", None) else result
 
 
 def _batches(
@@ -187,7 +223,7 @@ def _batches(
     return Value(dataset_of(source).derived(count, element, lambda taken: taken * size))
 
 
-@transformation("BatchDatasetV2", "ParallelBatchDataset", needs=_in_batches)
+@transformation("BatchDatasetV2", "ParallelBatchDataset", needs=in_batches)
 def BatchDataset(source: Value, size: Value, *rest: Value, output_types: Types) -> Value:
     return _batches(source, size, rest[-1] if rest else False, partial(Dataset.stacked, types=output_types))
 
@@ -217,7 +253,7 @@ def AssertCardinalityDataset(source: Value, count: Value) -> Value:
     return source
 
 
-@transformation("ExperimentalMapAndBatchDataset", needs=lambda wanted, _, *rest: _in_batches(wanted, *rest))
+@transformation("ExperimentalMapAndBatchDataset", needs=lambda wanted, _, *rest: in_batches(wanted, *rest))
 def MapAndBatchDataset(
     source: Value,
     captured: list[Value],
@@ -232,7 +268,7 @@ def MapAndBatchDataset(
     return BatchDataset(MapDataset(source, captured, f=f, node=node), size, drop, output_types=output_types)
 
 
-@transformation("PaddedBatchDatasetV2", needs=_in_batches)
+@transformation("PaddedBatchDatasetV2", needs=in_batches)
 def PaddedBatchDataset(
     source: Value, size: Value, shapes: list[Value], fillers: list[Value], drop: Value | bool = False
 ) -> Value:
@@ -275,10 +311,22 @@ def ZipDataset(operands: list[Value]) -> Value:
     return Value(_zipped(list(map(dataset_of, operands))))
 
 
-@transformation()
+@lowers(ignore=HINTS)
 def ConcatenateDataset(source: Value, other: Value) -> Value:
-    first, second = dataset_of(source), dataset_of(other)
+    other = shared(other)
 
+    def start(wanted: Value) -> Value:
+        first, passes = dataset_of(source, wanted), passes_of([other])
+        before, rest = passes.numbers(), less_by(wanted, first.length)
+        second, after = passes.aside(before, lambda: dataset_of(other, rest))
+        passes.go_to([ops.where(rest > 0, *pair) for pair in zip(after, before, strict=True)])
+        return _concatenated(first, second)
+
+    is_lazy = isinstance(source.type, Lazy) or isinstance(other.type, Lazy)
+    return Value(Lazy(start, passes_of([source], [other]))) if is_lazy else start(index(ENDLESS))
+
+
+def _concatenated(first: Dataset, second: Dataset) -> Value:
     def element(k: Value) -> Any:
         return ops.branch(k < first.length, [lambda: second.element(k - first.length), lambda: first.element(k)])
 
@@ -286,24 +334,34 @@ def ConcatenateDataset(source: Value, other: Value) -> Value:
     return Value(Dataset(length, element, sources=first.sources + second.sources))
 
 
-@transformation(needs=_at_most)
+@transformation(needs=_at_most, idle=[-1])
 def TakeDataset(source: Value, count: Value) -> Value:
     return Value(replace(dataset_of(source), length=_at_most(dataset_of(source).length, count)))
 
 
-@transformation(needs=more_by)
+@transformation(needs=more_by, idle=[0])
 def SkipDataset(source: Value, count: Value) -> Value:
     dataset = dataset_of(source)
     skipped = _at_most(dataset.length, count)
-    return Value(dataset.reindexed(dataset.shortened(skipped), lambda k: k + skipped))
+    return Value(dataset.reindexed(less_by(dataset.length, skipped), lambda k: k + skipped))
 
 
 @lowers(ignore=HINTS)
 def RepeatDataset(source: Value, count: Value, *, output_types: Types) -> Value:
     count = count_of(count)
-    if is_reshuffled(source):
-        return Value(Lazy(partial(_epochs, source, count, output_types), reshuffles=True))
-    return lazily(_repeated, _as_many, source, count)
+    if not isinstance(source.type, Lazy) or not is_reshuffled(source):
+        return lazily(_repeated, _as_many, 1, source, count)
+    own, times = source.type.passes, count.item()
+    passes = replace(own, in_loops=True, is_shuffle=own.is_shuffle and times == 1)
+    if times < 0:
+        return Value(Lazy(lambda wanted: Value(_endless_epochs(source, count, output_types, wanted)), passes))
+
+    def search(outer: Search, held: Element) -> Element:
+        held = Dataset(count, lambda k: []).fold(lambda state, _: outer.through(source, state), held, outer.wanted)
+        own.end_repeat(times, outer.lacking(held) > 0)
+        return held
+
+    return Value(Lazy(partial(_collected, search, output_types), passes, search))
 
 
 def _repeated(source: Value, count: Value) -> Value:
@@ -311,22 +369,33 @@ def _repeated(source: Value, count: Value) -> Value:
     return Value(dataset.reindexed(_repeated_length(dataset, count), lambda k: k % _period(dataset)))
 
 
-def _epochs(source: Value, count: Value, types: Types, outer: Value | None, wanted: Value) -> Value:
-    if count.item() < 0:
-        return Value(_endless_epochs(source, count, types, wanted))
-    numbers = Value(Dataset(count, lambda k: [k]))
-    return flattened(numbers, lambda k, wanted: dataset_of(source, outer and outer * count + k[0], wanted), types)
-
-
 def _endless_epochs(source: Value, count: Value, types: Types, wanted: Value) -> Dataset:
-    memo = memos.memo_new()
-    with remembering(memo, index(0)):
-        first = dataset_of(source, index(0), wanted)
+    """Every epoch is taken to use as many passes of each shuffle as the first."""
+    memo, passes, is_on = memos.memo_new(), passes_of([source]), is_optimised.get()
+
+    def begun(epoch: Value) -> Dataset:
+        with remembering(memo, epoch), optimising(is_on):
+            return dataset_of(source, wanted)
+
+    before, first, after = passes.numbers(), begun(index(0)), passes.numbers()
     period = _period(first)
 
+    def numbers_at(epoch: Value) -> Element:
+        return [start + epoch * (stop - start) for start, stop in zip(before, after, strict=True)]
+
+    def go_past_wanted() -> Element:
+        passes.go_to(numbers_at((wanted - 1) // period))
+        dataset_of(source, (wanted - 1) % period + 1)
+        return []
+
+    def go_past(numbers: Element) -> Element:
+        passes.go_to([ops.apply("maximum", *pair) for pair in zip(numbers, passes.numbers(), strict=True)])
+        return []
+
     def in_epoch(epoch: Value, k: Value) -> Element:
-        with remembering(memo, epoch):
-            dataset = dataset_of(source, epoch, wanted)
+        dataset, reached = passes.aside(numbers_at(epoch), partial(begun, epoch))
+        # If it is not known how many are wanted, the elements that are taken tell how many passes are used.
+        ops.branch(wanted >= ENDLESS, [list, lambda: memos.remembered(memo, epoch, 0, partial(go_past, reached))])
         advice = "the passes of a shuffled dataset differ in length, so its repeat() needs a count"
         ops.require(ops.apply("equal", dataset.length, first.length), advice)
         return dataset.element(k % period)
@@ -340,6 +409,7 @@ def _endless_epochs(source: Value, count: Value, types: Types, wanted: Value) ->
             is_in_one, [lambda: singly.stacked(index(0), singly.length, types), lambda: in_epoch(epoch, k)]
         )
 
+    ops.branch((wanted > period) & (wanted < ENDLESS), [list, go_past_wanted])
     return Dataset(_repeated_length(first, count), element, first.takes_vectors, sources=first.sources)
 
 
@@ -368,36 +438,44 @@ def DummyMemoryCache() -> Value:
     return stand_in(ListType())
 
 
-@transformation()
+def _collected(search: Callable[[Search, Element], Element], types: Types, wanted: Value) -> Value:
+    return Value(of_lists(search(Search(pushed, wanted), empty_lists(types)), types))
+
+
+@lowers(ignore=HINTS)
 def FilterDataset(
     source: Value, captured: list[Value], *, predicate: FunctionRef, output_types: Types, node: NodeContext
 ) -> Value:
-    dataset = dataset_of(source)
+    captured = list(map(as_captured, captured))
 
     def keeps(element: Element) -> Value:
         (verdict,) = node.importer.call(predicate, [*element, *captured])
         return verdict
 
-    def push(held: Element, element: Element) -> Any:
-        return ops.branch(keeps(element), [lambda: held, lambda: pushed(held, element)])
+    def search(own: Value, outer: Search, held: Element) -> Element:
+        def step(state: Element, element: Element) -> Any:
+            return ops.branch(keeps(element), [lambda: state, lambda: outer.step(state, element)])
+
+        return outer.feeding(step).through(own, held)
 
     def note(state: Element, element: Element) -> Element:
         k, count, positions = state
         verdict = ops.cast(ops.with_rank(keeps(element), 0, "the predicate"), dtype=dtypes.INT64)
         return [k + 1, count + verdict, ops.scatter(positions, count, k, combiner="replace")]
 
-    def passing(wanted: Value) -> Element:
+    def passing(dataset: Dataset, wanted: Value) -> Element:
         most = _minimum(dataset.length, wanted)
         room = ops.zeros([ops.where(most < ENDLESS, most, index(0))], dtypes.INT64)
         _, count, positions = dataset.fold(note, [index(0), index(0), room], wanted, lambda state: state[1])
         return [positions[:count]]
 
-    def start(_: Value | None, wanted: Value) -> Value:
-        if dataset.takes_vectors:  # its elements are only looked up, so their positions are cheaper to keep
-            return dataset.picked(once(partial(passing, wanted))[0])
-        return Value(of_lists(dataset.fold(push, empty_lists(output_types), wanted), output_types))
+    def start(wanted: Value) -> Value:
+        own = source if Search(pushed, wanted).enters(source) else Value(dataset_of(source))
+        if isinstance(own.type, Dataset) and own.type.takes_vectors:  # so their positions are cheaper to keep
+            return own.type.picked(once(partial(passing, own.type, wanted))[0])
+        return _collected(partial(search, own), output_types, wanted)
 
-    return Value(Lazy(start))
+    return Value(Lazy(start, passes_of([source], captured), partial(search, source)))
 
 
 @transformation()
@@ -411,31 +489,29 @@ def TakeWhileDataset(source: Value, captured: list[Value], *, predicate: Functio
     return Value(replace(dataset, length=once(lambda: ops.loop(goes_on, lambda k: [k + 1], [index(0)]))[0]))
 
 
-def flattened(source: Value, inner: Callable[[Element, Value], Dataset], types: Types) -> Value:
-    """`inner` takes an element, and how many are wanted of the dataset that it gives."""
+def flattened(source: Value, inner: Callable[[Element], Value], types: Types, captured: Element = ()) -> Value:
+    """`inner` gives a dataset for each element."""
 
-    def start(_: Value | None, wanted: Value) -> Value:
-        def step(held: Element, element: Element) -> Element:
-            return inner(element, wanted).fold(pushed, held, wanted)
+    def search(outer: Search, held: Element) -> Element:
+        def step(state: Element, element: Element) -> Element:
+            return outer.through(inner(element), state)
 
-        return Value(of_lists(dataset_of(source).fold(step, empty_lists(types), wanted), types))
+        return outer.feeding(step, is_loop=True).through(source, held)
 
-    return Value(Lazy(start))
+    return Value(Lazy(partial(_collected, search, types), passes_of([source], captured), search))
 
 
-@transformation()
+@lowers(ignore=HINTS)
 def FlatMapDataset(
     source: Value, captured: list[Value], *, f: FunctionRef, output_types: Types, node: NodeContext
 ) -> Value:
-    def inner(element: Element, wanted: Value) -> Dataset:
-        return dataset_of(node.importer.call(f, [*element, *captured])[0], wanted=wanted)
-
-    return flattened(source, inner, output_types)
+    captured = list(map(as_captured, captured))
+    return flattened(source, lambda element: node.importer.call(f, [*element, *captured])[0], output_types, captured)
 
 
-@transformation("ExperimentalUnbatchDataset")
+@lowers("ExperimentalUnbatchDataset", ignore=HINTS)
 def UnbatchDataset(source: Value, *, output_types: Types) -> Value:
-    return flattened(source, lambda element, _: of_rows(element), output_types)
+    return flattened(source, lambda element: Value(of_rows(element)), output_types)
 
 
 @transformation("ExperimentalScanDataset", needs=_as_many)
@@ -492,14 +568,16 @@ def ReduceDataset(
     def step(state: Element, element: Element) -> Element:
         return node.importer.call(f, [*state, *element, *captured])
 
-    return at_once(lambda: dataset_of(source).fold(step, initial))
+    with optimising(True):
+        return at_once(lambda: dataset_of(source).fold(step, initial))
 
 
 @lowers(ignore=HINTS)
 def DatasetToSingleElement(source: Value) -> Element:
-    dataset = at_once(lambda: dataset_of(source))
-    ops.require(ops.apply("equal", dataset.length, 1), "the dataset must have exactly one element")
-    return at_once(lambda: dataset.element(index(0)))
+    with optimising(False):
+        dataset = at_once(lambda: dataset_of(source))
+        ops.require(ops.apply("equal", dataset.length, 1), "the dataset must have exactly one element")
+        return at_once(lambda: dataset.element(index(0)))
 
 
 @lowers()
@@ -514,5 +592,6 @@ def InitializeTableFromDataset(handle: Value, source: Value) -> None:
 @lowers(ignore=HINTS)
 def DatasetCardinality(source: Value) -> Value:
     """Exact even where TensorFlow says that it does not know."""
-    length = at_once(lambda: dataset_of(source, index(0))).length
+    passes = passes_of([source])
+    length = passes.aside(passes.numbers(), lambda: at_once(lambda: dataset_of(source)).length)[0]
     return ops.where(length >= ENDLESS, ops.constant(-1, dtypes.INT64), length)
