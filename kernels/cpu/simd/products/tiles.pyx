@@ -19,6 +19,7 @@ cdef enum:
     CACHED_WEIGHTS = 65536  # numbers: a right side up to this size stays in L2 from one block of rows to the next
     SHALLOW = 96  # a product of no more depth waits for the memory that it writes, unless the next block's is fetched
     MANY_ROWS = 96  # threads divide so many in any case, as the kernels before and after do, and keep them in cache
+    SHORT_DOT = 4  # terms, which take less time than to add up the lanes of a vector
     LOAD_BOUND_ROWS = 4  # a product with fewer rows takes as long, waiting for its weights
 
 # out = clamp(rows * weights + bias + addend), for one tile and one block of the depth.
@@ -95,7 +96,7 @@ cdef inline void multiply_tile(Tile* tile, int rows, int vectors) noexcept nogil
     """`rows` and `vectors` must be constants, so that the sums live in registers."""
     cdef int size = rows * vectors, width = vectors * LANES, i
     # A small tile deals the depth out to several sets of sums, or each multiply-add would wait for the one before.
-    cdef int sets = 4 if 4 * size <= CHAINS else 2 if 2 * size <= CHAINS else 1
+    cdef int sets = 4 if 4 * size <= CHAINS else 2 if size < CHAINS else 1
     cdef vfloat[ACCUMULATORS] sums
     cdef const float* row[TILE_ROWS]
     cdef const float* weights = tile.weights
@@ -199,6 +200,11 @@ cdef inline vfloat dot(const Tile* tile, int r) noexcept nogil:
     cdef const float* row
     cdef Py_ssize_t segment, k, length = tile.stop - tile.start, paired = length & -(2 * LANES)
     cdef vfloat even = splat(0), odd = splat(0)
+    cdef float total = 0
+    if tile.segments == 1 and length <= SHORT_DOT:
+        for k in range(length):
+            total += tile.rows[r][tile.start + k] * tile.weights[k]
+        return splat(total)
     for segment in range(tile.segments):
         row = tile.rows[segment * TILE_ROWS + r] + tile.start
         weights = tile.weights + segment * length
