@@ -9,10 +9,8 @@ cdef struct Block:
 @cython.final
 cdef class Arena:
     cdef cnp.ndarray memory
-    cdef list block_memory
+    cdef list block_memory, lent
     cdef Block* blocks
     cdef char* reserve(self, Py_ssize_t nbytes, Py_ssize_t blocks) except NULL
     cdef char* grow(self, Py_ssize_t block, Py_ssize_t nbytes, bint keeps) except NULL
-
-
-cdef cnp.ndarray aligned_bytes(Py_ssize_t nbytes)
+    cdef cnp.ndarray lend(self, Py_ssize_t nbytes)

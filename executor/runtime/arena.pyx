@@ -2,7 +2,9 @@
 
 cimport cython
 cimport numpy as cnp
+from cpython.list cimport PyList_GET_ITEM
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from cpython.object cimport PyObject
 from libc.string cimport memcpy
 
 import numpy as np
@@ -11,24 +13,33 @@ from tfthaw import limits
 
 cnp.import_array()
 
+cdef extern from "Python.h":
+    Py_ssize_t count_references "Py_REFCNT"(PyObject* borrowed)
+
 cdef enum:
     ALIGNMENT = 64
+    LENT_FROM = 1 << 24  # bytes of a result; malloc keeps smaller ones by itself
+    MOST_LENT = 4
 
 # glibc keeps freed memory up to twice the largest block that it has seen freed. Without such a block, the results of
 # each run would go back to the system and be faulted in again by the next. This one is never touched.
 np.empty(31 << 20, np.uint8)
 
 
-cdef cnp.ndarray aligned_bytes(Py_ssize_t nbytes):
+cdef cnp.ndarray new_block(Py_ssize_t nbytes):
     limits.check_memory(nbytes, "the run")
-    cdef cnp.ndarray block = np.empty(nbytes + ALIGNMENT, np.uint8)
+    return np.empty(nbytes + ALIGNMENT, np.uint8)
+
+
+cdef cnp.ndarray aligned(cnp.ndarray block, Py_ssize_t nbytes):
     cdef Py_ssize_t start = -<Py_ssize_t>block.data & (ALIGNMENT - 1)
     return block[start : start + nbytes]
 
 
 cdef cnp.ndarray grown_bytes(Py_ssize_t capacity, Py_ssize_t nbytes):
     """By half at least, since new pages are slow to fill. Those that are never touched cost nothing."""
-    return aligned_bytes(max(nbytes, min(capacity + capacity // 2, limits.memory_limit()), 1))
+    nbytes = max(nbytes, min(capacity + capacity // 2, limits.memory_limit()), 1)
+    return aligned(new_block(nbytes), nbytes)
 
 
 @cython.final
@@ -36,7 +47,7 @@ cdef class Arena:
     """One stretch for the buffers whose sizes are known when a run starts, and a pool of blocks for the others."""
 
     def __cinit__(self):
-        self.block_memory = []
+        self.block_memory, self.lent = [], []
 
     def __dealloc__(self):
         PyMem_Free(self.blocks)
@@ -70,3 +81,18 @@ cdef class Arena:
             memcpy(memory.data, (<cnp.ndarray>old).data, capacity)
         self.block_memory[block], self.blocks[block] = memory, Block(memory.data, memory.shape[0])
         return memory.data
+
+    cdef cnp.ndarray lend(self, Py_ssize_t nbytes):
+        """For an array that may outlive the run.
+
+        New pages take longer to fault in than to fill, so a large block is used again once no view of it is left.
+        """
+        if nbytes < LENT_FROM:
+            return aligned(new_block(nbytes), nbytes)
+        cdef list is_free = [count_references(PyList_GET_ITEM(self.lent, k)) == 1 for k in range(len(self.lent))]
+        for k in range(len(self.lent)):
+            if is_free[k] and 0 <= len(self.lent[k]) - ALIGNMENT - nbytes <= nbytes // 4:
+                return aligned(self.lent[k], nbytes)
+        self.lent = [self.lent[k] for k in range(len(self.lent)) if not is_free[k]][1 - MOST_LENT :]
+        self.lent.append(new_block(nbytes))
+        return aligned(self.lent[len(self.lent) - 1], nbytes)

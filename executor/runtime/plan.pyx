@@ -390,7 +390,7 @@ cdef class Plan:
         cdef const Py_ssize_t* numbers = &self.numbers[instruction.first_number]
         return tuple([frame.registers[numbers[k]] for k in range(instruction.number_count)])
 
-    cdef int run_with_gil(self, Frame* frame, list slots) except -1:
+    cdef int run_with_gil(self, Frame* frame, Arena arena, list slots) except -1:
         cdef const Instruction* instruction = &self.code[frame.position]
         cdef const Operand* operands = &self.operands[instruction.first]
         cdef Action action = self.actions[frame.position]
@@ -401,7 +401,7 @@ cdef class Plan:
                 slots[operands[k].slot] = None
         elif instruction.opcode == ALLOCATE:
             slot = action.outputs[0]
-            slot.allocate(frame.registers[instruction.size], slots, frame.addresses, frame.registers)
+            slot.allocate(arena, frame.registers[instruction.size], slots, frame.addresses, frame.registers)
         else:
             arguments = [slots[operands[k].slot] for k in range(instruction.count)]
             if action.takes_sizes:
@@ -482,7 +482,7 @@ cdef class Plan:
                 if frame.is_stopped:
                     self.resume(workspace, arena)
             else:
-                self.run_with_gil(frame, slots)
+                self.run_with_gil(frame, arena, slots)
             if profiled or deadline is not None or frame.next_pause == 0:
                 frame.next_pause = pause(deadline)
                 now = frame.next_pause - PAUSE_NANOSECONDS

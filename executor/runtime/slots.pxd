@@ -1,6 +1,8 @@
 cimport cython
 cimport numpy as cnp
 
+from tfthaw.executor.runtime.arena cimport Arena
+
 cdef struct Axis:
     Py_ssize_t number, binds  # of a register
 
@@ -13,7 +15,9 @@ cdef class Slot:
     cdef bint addressed
     cdef object type
     cdef int store(self, object value, list slots, char** addresses, Py_ssize_t* registers) except -1
-    cdef int allocate(self, Py_ssize_t nbytes, list slots, char** addresses, const Py_ssize_t* registers) except -1
+    cdef int allocate(
+        self, Arena arena, Py_ssize_t nbytes, list slots, char** addresses, const Py_ssize_t* registers
+    ) except -1
 
 
 cdef object read_only(cnp.ndarray array)

@@ -4,7 +4,7 @@ cimport cython
 cimport numpy as cnp
 from cpython.ref cimport Py_INCREF
 
-from tfthaw.executor.runtime.arena cimport aligned_bytes
+from tfthaw.executor.runtime.arena cimport Arena
 
 import numpy as np
 
@@ -57,7 +57,9 @@ cdef class Slot:
         slots[self.index] = value
         return True
 
-    cdef int allocate(self, Py_ssize_t nbytes, list slots, char** addresses, const Py_ssize_t* registers) except -1:
+    cdef int allocate(
+        self, Arena arena, Py_ssize_t nbytes, list slots, char** addresses, const Py_ssize_t* registers
+    ) except -1:
         cdef cnp.npy_intp shape[MAX_RANK]
         cdef Py_ssize_t rank = self.axis_table.shape[0], k
         cdef cnp.ndarray array
@@ -67,7 +69,7 @@ cdef class Slot:
             Py_INCREF(self.dtype)  # which NumPy takes over
             array = new_empty(rank, shape, self.dtype, False)
         else:
-            array = np.ndarray([shape[k] for k in range(rank)], self.dtype, aligned_bytes(nbytes))
+            array = np.ndarray([shape[k] for k in range(rank)], self.dtype, arena.lend(nbytes))
         slots[self.index], addresses[self.index] = array, array.data
         return 0
 

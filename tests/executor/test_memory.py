@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
+import tfthaw
 from tfthaw.executor.planning.code import Code
 from tfthaw.executor.planning.instructions import Call, Fork, Join, Jump, Label
 from tfthaw.executor.planning.memory import plan_memory
@@ -114,3 +115,18 @@ def test_code_that_runs_at_once_shares_no_memory_but_reuses_its_own():
     assert not any(overlap(a, b, registers) for a, b in itertools.product(*halves))
     assert not any(overlap(source, each, registers) for each in buffers)
     assert registers[layout.arena_bytes] == 5 * 6400
+
+
+def test_a_large_result_is_overwritten_only_when_no_view_of_it_is_left():
+    x = tfthaw.placeholder("float32", (None,), name="x")
+    model = tfthaw.build({"y": x[:, None] + np.zeros(4096, np.float32)})
+
+    def run(number, rows=1024):
+        return model(np.full(rows, number, np.float32))["y"]
+
+    address = run(0).ctypes.data
+    assert run(1).ctypes.data == address
+    kept = [run(0), run(1)[5:, 7], memoryview(run(2)), run(3, rows=1100).T, run(4).view(np.int32).view(np.float32)]
+    for number in range(5, 12):
+        assert (run(number, rows=1024 + number % 2) == number).all()
+    assert all((np.asarray(each) == number).all() for number, each in enumerate(kept))
