@@ -1,5 +1,6 @@
 """Nested fetches, feeds keyed by tensors, and values given by position."""
 
+import keyword
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -110,7 +111,10 @@ class Arguments:
             raise InputError("no input is left for a value given by position")
         if len(left) > 1 or len(values) > 1:
             # Files do not keep the order in which a function took its arguments, and a guess could swap two.
-            raise InputError(f"give the inputs by name, as in model({', '.join(f'{name}=...' for name in left)})")
+            call = ", ".join(f"{name}=..." for name in left)
+            if not all(name.isidentifier() and not keyword.iskeyword(name) for name in left):
+                call = "{" + ", ".join(f"{name!r}: ..." for name in left) + "}"
+            raise InputError(f"give the inputs by name, as in model({call})")
         return {left[0]: values[0], **feeds}
 
     @cached_property
