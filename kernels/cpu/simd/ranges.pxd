@@ -1,7 +1,9 @@
 from tfthaw.kernels.cpu.runtime.kernel cimport Kernel, Status
 
 cdef enum:
-    TASK_CYCLES = 10000  # less work than this does not repay handing it to another core
+    TASK_CYCLES = 10000  # less work than this does not repay handing it to one more of many cores
+    FIRST_TASK_CYCLES = 3000  # the first few are cheaper, and keep data in the cache in which the last step left it
+    FIRST_TASKS = 4
     TASKS_PER_THREAD = 4  # lets the others make up for a thread that starts late
 
 # The first member of a RangeKernel's setup.
@@ -15,7 +17,8 @@ cdef class RangeKernel(Kernel):
 
 cdef inline double divide(Work* work, Py_ssize_t units, double cycles) noexcept nogil:
     """Declare the number of units, and roughly what they cost one core in all, which is returned."""
-    work[0] = Work(units, <Py_ssize_t>min(<double>units, cycles * (1.0 / <double>TASK_CYCLES)), TASKS_PER_THREAD)
+    cdef double tasks = min(cycles / <double>FIRST_TASK_CYCLES, cycles / <double>TASK_CYCLES + <double>FIRST_TASKS)
+    work[0] = Work(units, <Py_ssize_t>min(<double>units, tasks), TASKS_PER_THREAD)
     return cycles
 
 
