@@ -150,9 +150,9 @@ cdef class Conv(PackedConv):
         # A tile skips only the padding that all its rows meet.
         if pixels and g.images >= MANY_IMAGES and self.group_channels >= SHORTEST_TAP and is_much_padded(&g.x):
             setup.places = pixels // g.images
-            setup.grid = make_grid(self.groups * setup.places, g.images, self.depth, self.columns)
+            setup.grid = make_grid(self.groups * setup.places, g.images, self.depth, self.columns, True)
         else:
-            setup.grid = make_grid(self.groups, pixels, self.depth, self.columns)
+            setup.grid = make_grid(self.groups, pixels, self.depth, self.columns, True)
         return divide(&setup.work, setup.grid.units, setup.grid.cycles)
 
     cdef Status pack(self, float* packed, const float* weights) noexcept nogil:

@@ -44,7 +44,7 @@ cdef class MatMul(RangeKernel):
 
     cdef double prepare(self, void* memory, const Py_ssize_t* sizes) noexcept nogil:
         cdef Rows* setup = <Rows*>memory
-        setup.grid = make_grid(1, sizes[0], self.weights.depth, self.weights.columns)
+        setup.grid = make_grid(1, sizes[0], self.weights.depth, self.weights.columns, True)
         return divide(&setup.work, setup.grid.units, setup.grid.cycles)
 
     cdef Status run_range(self, const Work* work, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
@@ -133,7 +133,7 @@ cdef class BatchMatMul(RangeKernel):
         )
         if setup.is_tiny:
             return divide(&setup.work, matrices, matrices * (30.0 + setup.rows * setup.depth))
-        setup.grid = make_grid(matrices, sizes[0], sizes[1], sizes[2])
+        setup.grid = make_grid(matrices, sizes[0], sizes[1], sizes[2], False)
         return divide(&setup.work, setup.grid.units, setup.grid.cycles)
 
     cdef Status run_range(self, const Work* work, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:

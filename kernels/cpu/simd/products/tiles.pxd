@@ -22,11 +22,11 @@ cdef struct Result:
     Py_ssize_t stride
     Finish finish
 
-# How a stack of products is cut into units of work: tiles of rows, or panels of columns within blocks of rows.
+# How a stack of products is cut into units of work: tiles of rows, or panels of columns, or some rows of those.
 cdef struct Grid:
     Py_ssize_t rows, columns
     bint by_panels
-    Py_ssize_t block_rows, panels, matrix_units, units
+    Py_ssize_t panel_units, matrix_units, units
     double cycles
 
 # At most BLOCK_ROWS rows of one product, and a range of its columns.
@@ -39,7 +39,10 @@ cdef void multiply(
     const Result* result,
 ) noexcept nogil
 
-cdef Grid make_grid(Py_ssize_t matrices, Py_ssize_t rows, Py_ssize_t depth, Py_ssize_t columns) noexcept nogil
+# Cutting a panel into ranges of rows does not pay if each piece has to pack it.
+cdef Grid make_grid(
+    Py_ssize_t matrices, Py_ssize_t rows, Py_ssize_t depth, Py_ssize_t columns, bint may_cut_panels
+) noexcept nogil
 
 # Finds the piece that starts at unit `start` and ends by `stop`, and returns the unit after it.
 cdef Py_ssize_t next_piece(const Grid* grid, Py_ssize_t start, Py_ssize_t stop, Piece* piece) noexcept nogil

@@ -19,6 +19,7 @@ cdef enum:
     CACHED_WEIGHTS = 65536  # numbers: a right side up to this size stays in L2 from one block of rows to the next
     SHALLOW = 96  # a product of no more depth waits for the memory that it writes, unless the next block's is fetched
     MANY_ROWS = 96  # threads divide so many in any case, as the kernels before and after do, and keep them in cache
+    FEW_PANELS = 8
     SHORT_DOT = 4  # terms, which take less time than to add up the lanes of a vector
     LOAD_BOUND_ROWS = 4  # a product with fewer rows takes as long, waiting for its weights
 
@@ -298,14 +299,18 @@ cdef void multiply(
         activate(&result.finish, result.out + column, left.rows, end - column, result.stride)
 
 
-cdef Grid make_grid(Py_ssize_t matrices, Py_ssize_t rows, Py_ssize_t depth, Py_ssize_t columns) noexcept nogil:
+cdef Grid make_grid(
+    Py_ssize_t matrices, Py_ssize_t rows, Py_ssize_t depth, Py_ssize_t columns, bint may_cut_panels
+) noexcept nogil:
     cdef Grid grid
     cdef Py_ssize_t tiles = ceil_div(rows, TILE_ROWS)
-    grid.rows, grid.columns, grid.panels = rows, columns, ceil_div(columns, PANEL)
+    grid.rows, grid.columns = rows, columns
     # Threads divide the larger side between them and all read the other.
     grid.by_panels = rows < min(columns * (4 if depth * columns > CACHED_WEIGHTS else 1), <Py_ssize_t>MANY_ROWS)
-    grid.block_rows = even_step(tiles, BLOCK_TILES) * TILE_ROWS
-    grid.matrix_units = ceil_div(rows, grid.block_rows) * grid.panels if grid.by_panels else tiles
+    # Few panels would not come out even, so each is cut into as many ranges of rows as it has vectors.
+    cdef bint is_cut = may_cut_panels and tiles >= TILE_VECTORS and matrices * columns < FEW_PANELS * PANEL
+    grid.panel_units = TILE_VECTORS if is_cut else 1
+    grid.matrix_units = ceil_div(columns * grid.panel_units, PANEL) if grid.by_panels and rows else tiles
     grid.units = matrices * grid.matrix_units if columns else 0
     cdef double weight_vectors = <double>matrices * (depth + UNROLL) * packed_columns(columns) / <double>LANES
     grid.cycles = weight_vectors * max(rows, LOAD_BOUND_ROWS) / 2
@@ -313,13 +318,21 @@ cdef Grid make_grid(Py_ssize_t matrices, Py_ssize_t rows, Py_ssize_t depth, Py_s
 
 
 cdef Py_ssize_t next_piece(const Grid* grid, Py_ssize_t start, Py_ssize_t stop, Piece* piece) noexcept nogil:
-    cdef Py_ssize_t unit = start % grid.matrix_units, panel, taken
+    cdef Py_ssize_t unit = start % grid.matrix_units, panel, part, parts, tiles, taken
     piece.matrix = start // grid.matrix_units
     if grid.by_panels:
-        panel = unit % grid.panels
-        taken = min(grid.panels - panel, stop - start)
-        piece.row, piece.rows = unit // grid.panels * grid.block_rows, grid.block_rows
-        piece.first_column, piece.end_column = panel * PANEL, min((panel + taken) * PANEL, grid.columns)
+        panel, part = unit // grid.panel_units, unit % grid.panel_units
+        parts = min(grid.panel_units, grid.matrix_units - unit + part)
+        taken = min(grid.matrix_units - unit, stop - start)
+        piece.row, piece.rows = 0, grid.rows
+        if part or taken < parts:
+            taken, tiles = min(taken, parts - part), ceil_div(grid.rows, TILE_ROWS)
+            piece.row = tiles * part // parts * TILE_ROWS
+            piece.rows = tiles * (part + taken) // parts * TILE_ROWS - piece.row
+        elif unit + taken < grid.matrix_units:
+            taken -= taken % grid.panel_units
+        piece.first_column = panel * PANEL
+        piece.end_column = min(ceil_div(unit + taken, grid.panel_units) * PANEL, grid.columns)
     else:
         taken = even_step(min(grid.matrix_units - unit, stop - start), BLOCK_TILES)
         piece.row, piece.rows = unit * TILE_ROWS, taken * TILE_ROWS

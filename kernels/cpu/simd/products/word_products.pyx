@@ -47,7 +47,7 @@ cdef class WordProduct(RangeKernel):
         self, Setup* setup, Py_ssize_t matrices, Py_ssize_t rows, Py_ssize_t depth, Py_ssize_t columns
     ) noexcept nogil:
         setup.depth = depth
-        setup.grid = make_grid(matrices, rows, words_in(self.word, depth), columns * word_size(self.word) // 4)
+        setup.grid = make_grid(matrices, rows, words_in(self.word, depth), columns * word_size(self.word) // 4, False)
         return divide(&setup.work, setup.grid.units, setup.grid.cycles)
 
     cdef void multiply_block(

@@ -102,7 +102,8 @@ cdef class ByteConv(ByteKernel):
         cdef Setup* setup = <Setup*>memory
         cdef Geometry g = sized(self.geometry, sizes)
         cdef Py_ssize_t depth = self.filter.words.depth + 2 * REQUANTISING_CYCLES
-        setup.geometry, setup.grid = g, make_grid(1, output_lines(&g) * g.x.outputs, depth, self.filter.channels)
+        setup.geometry = g
+        setup.grid = make_grid(1, output_lines(&g) * g.x.outputs, depth, self.filter.channels, True)
         divide(&setup.work, setup.grid.units, setup.grid.cycles)
         if setup.grid.by_panels:
             setup.work.tasks_per_thread = 1  # each task copies all pixels
