@@ -7,9 +7,10 @@ from libc.stdint cimport uint8_t, uint16_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from tfthaw.kernels.cpu.runtime.kernel cimport OK, Status
-from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, divide, ceil_div, even_step
+from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, divide, ceil_div, even_step, round_up
 from tfthaw.kernels.cpu.simd.vectors.vector cimport (
-    LANES, from_bits, load_quad, quad, splat_int, store_quad, store_up_to, vfloat, zip_high, zip_low,
+    LANES, from_bits, load, load_quad, quad, splat_int, store, store_quad, store_up_to, vfloat, zip_halves, zip_high,
+    zip_low,
 )
 
 cnp.import_array()
@@ -89,16 +90,52 @@ cdef inline void transpose_square(
     store_quad(target + 3 * target_stride, zip_high(c, d))
 
 
-cdef void transpose_words(uint32_t* target, const uint32_t* source, Axis rows, Axis columns) noexcept nogil:
-    """For four rows and four columns or more: the last square of each overlaps the one before."""
+cdef inline void zip_rows(vfloat* zipped, const vfloat* rows) noexcept nogil:
+    cdef int i
+    for i in range(LANES // 2):
+        zipped[2 * i] = zip_halves(rows[i], rows[LANES // 2 + i], False)
+        zipped[2 * i + 1] = zip_halves(rows[i], rows[LANES // 2 + i], True)
+
+
+cdef inline void transpose_lines(
+    uint32_t* target, Py_ssize_t target_stride, const uint32_t* source, Py_ssize_t source_stride
+) noexcept nogil:
+    """A square of 16 by 16, if vectors are so wide. It is done with each cache line at once."""
+    cdef vfloat[LANES] rows, zipped
+    cdef int i
+    for i in range(LANES):
+        rows[i] = load(<const float*>source + i * source_stride)
+    zip_rows(zipped, rows)
+    zip_rows(rows, zipped)
+    zip_rows(zipped, rows)
+    zip_rows(rows, zipped)
+    for i in range(LANES):
+        store(<float*>target + i * target_stride, rows[i])
+
+
+cdef inline void transpose_squares(
+    uint32_t* target, const uint32_t* source, Axis rows, Axis columns, int side
+) noexcept nogil:
+    """For `side` rows and columns or more: the last square of each overlaps the one before."""
     cdef Py_ssize_t i, j, row, column
-    for i in range(0, rows.size, 4):
-        row = min(i, rows.size - 4)
-        for j in range(0, columns.size, 4):
-            column = min(j, columns.size - 4)
-            transpose_square(
-                target + row * rows.target + column, rows.target, source + column * columns.source + row, columns.source
-            )
+    cdef const uint32_t* corner
+    for i from 0 <= i < rows.size by side:
+        row = min(i, rows.size - side)
+        for j from 0 <= j < columns.size by side:
+            column = min(j, columns.size - side)
+            corner = source + column * columns.source + row
+            if side == 4:
+                transpose_square(target + row * rows.target + column, rows.target, corner, columns.source)
+            else:
+                transpose_lines(target + row * rows.target + column, rows.target, corner, columns.source)
+
+
+cdef void transpose_words(uint32_t* target, const uint32_t* source, Axis rows, Axis columns) noexcept nogil:
+    cdef bint overlaps_little = 3 * round_up(rows.size, 16) * round_up(columns.size, 16) <= 4 * rows.size * columns.size
+    if LANES == 16 and min(rows.size, columns.size) >= 16 and overlaps_little:
+        transpose_squares(target, source, rows, columns, 16)
+    else:
+        transpose_squares(target, source, rows, columns, 4)
 
 
 cdef inline void copy_items(item* target, const item* source, Axis rows, Axis columns) noexcept nogil:
@@ -163,6 +200,11 @@ cdef Py_ssize_t order_axes(Axis* axes, Py_ssize_t count) noexcept nogil:
     return count
 
 
+cdef inline Py_ssize_t in_squares(Py_ssize_t total, Py_ssize_t limit) noexcept nogil:
+    """An even step that leaves no overlap of squares but in the last chunk."""
+    return min(round_up(even_step(total, limit), 16), total)
+
+
 cdef class StridedCopy(RangeKernel):
     cdef cnp.ndarray route_table
     cdef const Route* routes
@@ -210,10 +252,12 @@ cdef class StridedCopy(RangeKernel):
                     move.interleaved *= axes[k].size
                 transposes = rows.source == 1 and skips(columns) and rows.size >= SHORT_ROW
                 k = CHUNK_BYTES // self.item_size
-                move.chunk_columns = even_step(columns.size, TRANSPOSED_SIDE if transposes else k)
+                move.chunk_columns = even_step(columns.size, k)
+                if transposes:
+                    move.chunk_columns = in_squares(columns.size, TRANSPOSED_SIDE)
                 # Narrow columns that lie far apart fill the cache with their neighbours.
                 width = move.chunk_columns if transposes else max(move.chunk_columns, min(rows.target, SHORT_ROW * 4))
-                move.chunk_rows = even_step(rows.size, k // width)
+                move.chunk_rows = in_squares(rows.size, k // width) if transposes else even_step(rows.size, k // width)
                 k = ceil_div(rows.size, move.chunk_rows) * ceil_div(columns.size, move.chunk_columns)
                 move.units = items // (rows.size * columns.size) * k
                 units += move.units

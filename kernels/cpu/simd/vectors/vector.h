@@ -52,6 +52,18 @@ INLINE vfloat v_exchange(vfloat v, int distance) { vfloat r; for (int i = 0; i <
 INLINE vfloat v_exchange(vfloat v, int distance) { return __builtin_shuffle(v, v_lane_numbers() ^ distance); }
 #endif
 
+/* The lanes of the lower halves of two vectors, or of the upper halves, in turn. */
+INLINE vfloat v_zip(vfloat a, vfloat b, int is_upper) {
+    vint lanes = (v_lane_numbers() >> 1) + (v_lane_numbers() & 1) * LANES + is_upper * LANES / 2;
+#if defined(__clang__)
+    vfloat r;
+    for (int i = 0; i < LANES; i++) r[i] = lanes[i] < LANES ? a[lanes[i]] : b[lanes[i] - LANES];
+    return r;
+#else
+    return __builtin_shuffle(a, b, lanes);
+#endif
+}
+
 INLINE vint v_bits(vfloat v) { return (vint)v; }
 INLINE vfloat v_from_bits(vint v) { return (vfloat)v; }
 INLINE vint v_to_int(vfloat v) { return __builtin_convertvector(v, vint); }

@@ -22,6 +22,7 @@ cdef extern from "vector.h" nogil:
     float lane "v_lane"(vfloat value, int number)
     vint lane_numbers "v_lane_numbers"()
     vfloat exchange "v_exchange"(vfloat value, int distance)  # lane i takes lane i ^ distance
+    vfloat zip_halves "v_zip"(vfloat a, vfloat b, bint is_upper)
 
     vint bits "v_bits"(vfloat value)
     vfloat from_bits "v_from_bits"(vint value)
