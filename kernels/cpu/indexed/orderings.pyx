@@ -14,6 +14,8 @@ cdef extern from "specialise.h":
 cdef enum:
     FEW = 48  # items that are sorted by insertion
     GLANCE = 32  # elements that are compared with the threshold at once
+    HANDFUL = 4  # of the largest, which a short row gives sooner without branches
+    SHORT_ROW = 64  # elements for each of them
     SEARCHES = 8  # that go on side by side
     COUNTED = 256  # values that are compared with each element of a short row in turn
 
@@ -122,6 +124,22 @@ cdef void select_largest(Item* items, Py_ssize_t room, const number* x, Py_ssize
         sort(items, items + room, held)
 
 
+cdef inline void select_handful(Item* items, const number* x, Py_ssize_t length, int k) noexcept nogil:
+    """For a constant `k` and keys of 32 bits. Each element sinks through the best so far, with its index."""
+    cdef uint64_t[HANDFUL] best
+    cdef uint64_t word, better
+    cdef Py_ssize_t i, place
+    for place in range(k):
+        best[place] = <uint64_t>-1
+    for i in range(length):
+        word = key_of(x[i]) << 32 | i
+        for place in range(k):
+            better = min(word, best[place])
+            word, best[place] = word ^ best[place] ^ better, better
+    for place in range(k):
+        items[place].index = <uint32_t>best[place]
+
+
 cdef Status top_k(
     const Rows* rows, const number* x, char** operands, bint is_wide, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
@@ -131,7 +149,12 @@ cdef Status top_k(
     if items == NULL:
         return NO_MEMORY
     for row in range(start, stop):
-        select_largest(items, room, x + row * length, length, k)
+        if sizeof(number) > 4 or k > HANDFUL or length > SHORT_ROW * k:
+            select_largest(items, room, x + row * length, length, k)
+        elif k <= 2:
+            select_handful(items, x + row * length, length, 2)
+        else:
+            select_handful(items, x + row * length, length, HANDFUL)
         for i in range(k):
             (<number*>operands[1])[row * k + i] = x[row * length + items[i].index]
             put_index(operands[2], is_wide, row * k + i, items[i].index)

@@ -37,7 +37,7 @@ def matmul(a: Array, b: Array, *, transpose_a: bool, transpose_b: bool) -> Array
     if a.dtype == b.dtype == INT64 and _is_exact_in_float64(a, b):  # NumPy has no BLAS for integers
         return matmul(a.astype(float), b.astype(float), transpose_a=False, transpose_b=False).astype(INT64)
     if b.ndim == 2 and a.ndim > 2:  # one large product instead of a batch of small ones
-        return np.tensordot(a, b, 1)
+        return (a.reshape(math.prod(a.shape[:-1]), a.shape[-1]) @ b).reshape(*a.shape[:-1], b.shape[1])
     if b.ndim > 2 and a.dtype.kind == "c" and a.dtype == b.dtype:
         rows, depth = a.shape[-2:]
         if depth == b.shape[-2] and 0 < rows * depth * b.shape[-1] <= MOST_TINY:

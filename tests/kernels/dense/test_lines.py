@@ -74,6 +74,8 @@ def test_any_and_all(shape):
 @seeded
 @given(st.sampled_from(["min", "max"]), dtypes, index_dtypes, shapes, st.sampled_from([0, 0.02, 1]))
 @example("max", FLOAT32, INT64, (3, 5, 600), 0.5)
+@example("max", FLOAT32, INT64, (3, 2001, 3), 0.02)
+@example("min", np.dtype("uint8"), INT64, (2, 700, 17), 0)
 def test_arg_reduce(function, dtype, index_dtype, shape, special):
     x = numbers(dtype, *shape, special=special)
     if dtype.kind == "f":

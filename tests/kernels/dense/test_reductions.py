@@ -50,6 +50,7 @@ def test_long_sums_stay_accurate(inner):
 @seeded
 @given(windows, st.integers(0, 2), st.integers(1, 12), st.integers(1, 12), st.sampled_from([1, 3, 16, 37]))
 @example(Window((3, 3), (2, 2), padding=((0, 1), (0, 1))), 1, 60, 60, 64)
+@example(Window((5, 7), (1, 1), (2, 1), ((4, 3), (2, 3))), 2, 30, 19, 21)
 def test_pool(window, images, height, width, channels):
     x = normal(images, height, width, channels)
     check(Pool("max", x.shape, window), [x], taps(x, window, np.finfo("f").min).max(0), rtol=0, atol=0)
@@ -59,7 +60,7 @@ def test_pool(window, images, height, width, channels):
 @seeded
 @given(st.data(), st.sampled_from([2, 3]), st.integers(0, 2), st.sampled_from([1, 3, 16, 37]))
 def test_positions_and_gradients_of_pooling(data, rank, images, channels):
-    size, strides, sides = (data.draw(st.tuples(*[st.integers(1, most)] * rank)) for most in (4, 3, 14))
+    size, strides, sides = (data.draw(st.tuples(*[st.integers(1, most)] * rank)) for most in (11 - 2 * rank, 3, 14))
     window, geometry = (
         Window(size, strides, (1,) * rank, "same"),
         {"window": size, "strides": strides, "padding": "same"},

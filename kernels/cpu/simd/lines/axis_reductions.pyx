@@ -13,6 +13,7 @@ from tfthaw.kernels.cpu.runtime.numbers cimport (
 )
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, ceil_div, divide
 from tfthaw.kernels.cpu.simd.lines.reductions cimport MAX, MIN, PRODUCT, SUM, Fold, fold_run
+from tfthaw.kernels.cpu.simd.strided cimport Axis, copy_matrix
 from tfthaw.kernels.cpu.simd.vectors.transcendental cimport maximum, minimum
 from tfthaw.kernels.cpu.simd.vectors.vector cimport LANES, load_up_to, splat, store_up_to, vfloat
 
@@ -20,7 +21,7 @@ cdef enum:
     LEAF_LENGTH = 32  # terms that one accumulator takes in order
     BAND = 256  # the columns that are folded together
     NARROW = 64  # fewer columns than this do not keep the vector units busy
-    SHORT = 16  # lines below this length are folded one element at a time
+    SIDE_BY_SIDE = LEAF_LENGTH * NARROW // LANES  # vectors
     PIECES = 8  # into which a long axis is cut, if there is no other work to share among threads
     PIECE_ELEMENTS = 1 << 14
 
@@ -121,12 +122,32 @@ cdef inline void fold_lines_as(
         out[line] = total
 
 
+cdef void fold_side_by_side(
+    Fold fold, float* out, const float* x, Py_ssize_t lines, Py_ssize_t length, float identity
+) noexcept nogil:
+    """Short lines are transposed, so that each has a lane."""
+    cdef vfloat[SIDE_BY_SIDE] columns
+    cdef Py_ssize_t line, count, done, part
+    for line from 0 <= line < lines by NARROW:
+        count = min(<Py_ssize_t>NARROW, lines - line)
+        for done from 0 <= done < length by LEAF_LENGTH:
+            part = min(<Py_ssize_t>LEAF_LENGTH, length - done)
+            copy_matrix(
+                <char*>columns, <const char*>(x + line * length + done), Axis(part, 1, NARROW), Axis(count, length, 1),
+                sizeof(float),
+            )
+            absorb(fold, out + line, <float*>columns, part, NARROW, count, done == 0, identity)
+
+
 cdef void fold_lines(
     Fold fold, number* out, const number* x, Py_ssize_t lines, Py_ssize_t length, number identity
 ) noexcept nogil:
     cdef Py_ssize_t line
     if number is float:
-        if length >= SHORT and fold != PRODUCT:
+        if 4 < length <= (LEAF_LENGTH if fold == SUM else NARROW - 1):
+            fold_side_by_side(fold, out, x, lines, length, identity)
+            return
+        if length > 4 and fold != PRODUCT:
             for line in range(lines):
                 out[line] = fold_run(fold, x + line * length, length, 0)
             return
@@ -210,7 +231,7 @@ cdef class Reduce(RangeKernel):
         b.pieces = PIECES if 0 < b.outer * b.bands < PIECES and is_long and self.fold != PRODUCT else 1
         b.divisor = b.reduced if self.averages and b.pieces == 1 else 1
         cdef double vectors = <double>b.reduced * b.inner * self.item_size / sizeof(vfloat)
-        return divide(&b.work, b.outer * b.pieces * b.bands, b.outer * (2 * vectors + 2 * min(b.reduced, SHORT)))
+        return divide(&b.work, b.outer * b.pieces * b.bands, b.outer * (2 * vectors + 2 * min(b.reduced, LANES)))
 
     cdef Status run(self, const void* setup, char** operands) noexcept nogil:
         cdef Blocks b = (<const Blocks*>setup)[0]
@@ -285,6 +306,23 @@ cdef inline void best_in_columns(
             best[column] = value if beats(lowest, value, best[column]) else best[column]
 
 
+cdef inline void best_in_narrow_columns(
+    bint lowest, int32_t* places, const number* x, Py_ssize_t rows, Py_ssize_t columns
+) noexcept nogil:
+    """Contiguous rows, many of which are taken as one. The best of each such column, and the rest, then compete."""
+    cdef int32_t[BAND] wide
+    cdef Py_ssize_t group = BAND // columns, whole = rows - rows % group, column, row, k
+    cdef number best, value
+    best_in_columns(lowest, wide, x, rows // group, group * columns, group * columns, 1)
+    for column in range(columns):
+        best, places[column] = extreme(x, lowest), 0
+        for k in range(group + rows - whole):
+            row = wide[k * columns + column] * group + k if k < group else whole + k - group
+            value = x[row * columns + column]
+            if beats(lowest, value, best) or (value == best and row < places[column]):
+                best, places[column] = value, <int32_t>row
+
+
 cdef inline void find_units_as(
     bint lowest, const Blocks* b, char* out, bint is_wide, const number* x, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
@@ -299,6 +337,10 @@ cdef inline void find_units_as(
             first, columns = unit, min(NARROW, stop - unit)
             best_in_columns(lowest, places, x + unit * b.reduced, b.reduced, 1, columns, b.reduced)
             unit += columns
+        elif b.inner < NARROW and b.reduced * b.inner >= 16 * BAND:
+            first, columns = unit * b.inner, b.inner
+            best_in_narrow_columns(lowest, places, x + first * b.reduced, b.reduced, columns)
+            unit += 1
         else:
             i = unit % b.bands * BAND
             first, columns = unit // b.bands * b.inner + i, min(BAND, b.inner - i)
