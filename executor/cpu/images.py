@@ -8,13 +8,13 @@ from tfthaw.executor.cpu.image_shapes import as_images, fixed_filter_shape
 from tfthaw.executor.planning.selection import KernelCall, MatchContext, Selector
 from tfthaw.graph import guards, ops, sizes
 from tfthaw.graph.ir import CoreOp, Node
-from tfthaw.graph.matching import made_by
+from tfthaw.graph.matching import made_by, uniform
 from tfthaw.graph.ops.neural import convolution, images, networks, pooling
 from tfthaw.graph.passes.retyping import is_byte_max_pool
 from tfthaw.kernels.cpu.simd.images.conv_gradient import FilterGradient
 from tfthaw.kernels.cpu.simd.images.double_depthwise import DoubleDepthwise
 from tfthaw.kernels.cpu.simd.images.pooling import ArgPool, Pool, PoolGradient
-from tfthaw.kernels.cpu.simd.images.resize import CropAndResize, Resize, WeightedTaps
+from tfthaw.kernels.cpu.simd.images.resize import CropAndResize, Resize, SpreadTaps, WeightedTaps
 from tfthaw.kernels.cpu.simd.lines.normalize import ResponseNorm
 from tfthaw.kernels.cpu.simd.quantised.pooling import ByteMaxPool
 from tfthaw.kernels.dtypes import FLOAT32, FLOAT64, INT32, INT64, Array
@@ -103,6 +103,22 @@ def weighted_taps(node: Node, context: MatchContext) -> KernelCall | None:
     if weights.sizes != (*indices.sizes, *[1] * len(inner)):
         return None
     kernel = WeightedTaps(sizes.product(outer), x.sizes[axis], sizes.product(inner), *indices.sizes)
+    return KernelCall(kernel, [x, indices, weights])
+
+
+def spread_taps(node: Node, context: MatchContext) -> KernelCall | None:
+    """The gradient of that: each slice is added to zeros in several places, with a weight for each."""
+    (target, indices, terms), attrs = node.inputs, node.attrs
+    product = made_by(terms, "mul") if context.is_sole_use(terms) else None
+    if product is None or terms.dtype != FLOAT32 or indices.dtype != INT64 or indices.rank != 2:
+        return None
+    if (attrs["combiner"], attrs["out_of_range"]) != ("add", "error") or attrs["vectors"] or uniform(target) != 0:
+        return None
+    (x, weights), axis = product.inputs, attrs["axis"] % target.rank
+    outer, inner, (new, taps) = target.sizes[:axis], target.sizes[axis + 1 :], indices.sizes
+    if x.sizes != (*outer, new, 1, *inner) or weights.sizes != (new, taps, *[1] * len(inner)) or not outer:
+        return None
+    kernel = SpreadTaps(sizes.product(outer), target.sizes[axis], sizes.product(inner), new, taps)
     return KernelCall(kernel, [x, indices, weights])
 
 

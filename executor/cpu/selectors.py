@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from tfthaw.executor.cpu import lines
-from tfthaw.executor.cpu.images import IMAGE_SELECTORS, weighted_taps
+from tfthaw.executor.cpu.images import IMAGE_SELECTORS, spread_taps, weighted_taps
 from tfthaw.executor.cpu.products import product
 from tfthaw.executor.cpu.programs import as_program, computed_updates
 from tfthaw.executor.cpu.quantised import byte_rounding, quantised_layer
@@ -112,7 +112,7 @@ SELECTORS: dict[CoreOp, Sequence[Selector]] = {
     fixed_point.round_to_bytes: (byte_rounding,),
     ops.gather: (quantised_layer, gather),
     ops.gather_nd: (gather,),
-    ops.scatter: (scatter,),
+    ops.scatter: (spread_taps, scatter),
     ops.select: (lines.one_hot, chain),
     ops.reduce: (
         weighted_taps,

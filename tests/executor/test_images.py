@@ -128,9 +128,23 @@ def test_resizes_match_their_forms_as_gathers(channels, coordinates):
     assert direct.plans[0].python_calls == 0
 
 
-def test_a_tap_outside_its_axis_is_refused():
+@pytest.mark.parametrize("channels", [1, 70])
+@pytest.mark.parametrize("method", ["bilinear", "bicubic"])
+def test_the_gradient_of_a_resize(channels, method):
+    def build(gradient, like):
+        return [resampling.resize_gradient(gradient, ops.sizes(like), method=method, coordinates="half_pixel")]
+
+    rng, types = np.random.default_rng(0), [(FLOAT, (None, None, None, channels)), (FLOAT, (None, None))]
+    feeds = [[normal(rng, 2, 9, 7, channels), normal(rng, *size)] for size in [(20, 31), (4, 3), (1, 9), (9, 7)]]
+    feeds[0][0][1, 4, 4] = np.inf
+    compare(build, types, feeds)
+
+
+@pytest.mark.parametrize("is_gradient", [False, True])
+def test_a_tap_outside_its_axis_is_refused(is_gradient):
     def build(x, indices, weights):
-        return [resampling.resample(x, [resampling.Taps(indices, weights)])]
+        taps = [resampling.Taps(indices, weights)]
+        return [resampling.resample_gradient(x[:, :1], taps, [4]) if is_gradient else resampling.resample(x, taps)]
 
     arrays = [np.ones((1, 4, 2, 3), FLOAT), np.array([[0, 4]]), np.ones((1, 2), FLOAT)]
     with pytest.raises(BadIndexError):

@@ -19,3 +19,6 @@ class WeightedTaps(RangeKernel):
     """Operands: x [outer, old, inner], int64 indices and weights [new, taps], and the sums [outer, new, inner]."""
 
     def __init__(self, outer: Size, old: Size, inner: Size, new: Size, taps: Size) -> None: ...
+
+class SpreadTaps(WeightedTaps):
+    """Its transpose, whose first operand is [outer, new, inner] and whose result is [outer, old, inner]."""

@@ -3,6 +3,7 @@
 from tfthaw.kernels.indexing import check_indices
 
 from libc.stdint cimport int32_t, int64_t
+from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 
 from tfthaw.kernels.cpu.runtime.kernel cimport BAD_VALUE, NO_MEMORY, OK, Status
@@ -32,6 +33,7 @@ cdef struct Blender:
 cdef struct Taps:
     Work work
     Py_ssize_t old, inner, places, taps
+    const int64_t* starts  # of each place's taps, and the end of the last, if their numbers differ; or else NULL
 
 
 cdef inline Sample sample_at(float position, Py_ssize_t size) noexcept nogil:
@@ -228,21 +230,27 @@ cdef inline void sum_taps(
         store_up_to(out + v * LANES, sums[v], count)
 
 
+cdef bint are_below(const int64_t* indices, Py_ssize_t count, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        if not 0 <= indices[i] < size:
+            return False
+    return True
+
+
 cdef class WeightedTaps(RangeKernel):
     def __init__(self, outer, old, inner, new, taps):
         self.sizes, self.setup_bytes = (outer, old, inner, new, taps), sizeof(Taps)
 
     cdef double prepare(self, void* memory, const Py_ssize_t* sizes) noexcept nogil:
         cdef Taps* t = <Taps*>memory
-        t.old, t.inner, t.places, t.taps = sizes[1], sizes[2], sizes[3], sizes[4]
+        t.old, t.inner, t.places, t.taps, t.starts = sizes[1], sizes[2], sizes[3], sizes[4], NULL
         return divide(&t.work, sizes[0] * t.places, 2.0 * sizes[0] * t.places * t.taps * ceil_div(t.inner, LANES))
 
     cdef Status run(self, const void* setup, char** operands) noexcept nogil:
         cdef const Taps* t = <const Taps*>setup
-        cdef Py_ssize_t i
-        for i in range(t.places * t.taps):
-            if not 0 <= (<int64_t*>operands[1])[i] < t.old:
-                return BAD_VALUE
+        if not are_below(<int64_t*>operands[1], t.places * t.taps, t.old):
+            return BAD_VALUE
         return RangeKernel.run(self, setup, operands)
 
     def recover(self, sizes, x, indices, *rest):
@@ -256,7 +264,10 @@ cdef class WeightedTaps(RangeKernel):
         cdef const int64_t* indices
         cdef const float* weights
         for _ in range(start, stop):
-            indices, weights = <int64_t*>operands[1] + place * t.taps, <float*>operands[2] + place * t.taps
+            i = place * t.taps
+            if t.starts != NULL:
+                i, t.taps = t.starts[place], t.starts[place + 1] - t.starts[place]
+            indices, weights = <int64_t*>operands[1] + i, <float*>operands[2] + i
             for i from 0 <= i < grouped by CHAINS * LANES:
                 sum_taps(&t, out + i, x + i, indices, weights, CHAINS, LANES)
             for i from grouped <= i < t.inner by LANES:
@@ -264,4 +275,37 @@ cdef class WeightedTaps(RangeKernel):
             out, place = out + t.inner, place + 1
             if place == t.places:
                 x, place = x + t.old * t.inner, 0
+        return OK
+
+
+cdef class SpreadTaps(WeightedTaps):
+    """The transpose. Sorted by the old pixels that they name, the taps are those of a sum for each of these."""
+
+    cdef double prepare(self, void* memory, const Py_ssize_t* sizes) noexcept nogil:
+        cdef double cycles = WeightedTaps.prepare(self, memory, sizes)
+        return divide(<Work*>memory, sizes[0] * sizes[1], cycles + <double>sizes[0] * sizes[1] * sizes[2] / LANES)
+
+    cdef Status run(self, const void* setup, char** operands) noexcept nogil:
+        cdef Taps t = (<const Taps*>setup)[0]
+        cdef const int64_t* indices = <int64_t*>operands[1]
+        cdef Py_ssize_t count = t.places * t.taps, i, at
+        if not are_below(indices, count, t.old):
+            return BAD_VALUE
+        cdef int64_t* starts = <int64_t*>calloc(t.old + 2 + 2 * count, sizeof(int64_t))
+        if starts == NULL:
+            return NO_MEMORY
+        cdef int64_t* sources = starts + t.old + 2
+        cdef float* weights = <float*>(sources + count)
+        for i in range(count):
+            starts[indices[i] + 2] += 1
+        for i in range(t.old):
+            starts[i + 2] += starts[i + 1]
+        for i in range(count):
+            at = starts[indices[i] + 1]
+            sources[at], weights[at], starts[indices[i] + 1] = i // t.taps, (<float*>operands[2])[i], at + 1
+        cdef char* given[4]
+        given[0], given[1], given[2], given[3] = operands[0], <char*>sources, <char*>weights, operands[3]
+        t.old, t.places, t.starts = t.places, t.old, starts
+        RangeKernel.run(self, &t, given)
+        free(starts)
         return OK
