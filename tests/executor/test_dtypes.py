@@ -249,3 +249,24 @@ def test_a_transposed_convolution_in_float16(both):
 def test_a_sum_of_float16_over_axes_apart_is_rounded_once(both):
     x = np.float16([[[60000, 60000], [1, 1]], [[-60000, -60000], [1, 1]]])
     assert both(lambda x: ops.reduce(x, reduction="sum", axes=(0, 2)), x)[0].tolist() == [0, 4]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int8"])
+@pytest.mark.parametrize(("depth", "outputs"), [(1, 20), (20, 7)])
+@pytest.mark.parametrize("padding", ["same", ((3, 1), (0, 0)), ((0, 0), (1, 0))])
+def test_one_filter_on_images_of_one_column_and_of_more(both, dtype, depth, outputs, padding):
+    is_bytes = dtype == "int8"
+    make = integers if is_bytes else normal
+    filters = ops.constant(make(dtype, 4, 1, depth, outputs).astype("int32" if is_bytes else dtype))
+
+    def layer(x):
+        geometry = {"strides": (2, 3), "dilations": (1, 2), "padding": padding}
+        y = convolution.conv(centred(x, 5) if is_bytes else x, filters, **geometry)
+        return pooling.pool(
+            requantised(y, 8) if is_bytes else y, reduction="max", window=(3, 1), strides=(1, 1), padding="same"
+        )
+
+    def build(column, image):
+        return ops.concat(layer(column), layer(image), axis=2)
+
+    np.testing.assert_allclose(*both(build, make(dtype, 2, 23, 1, 20), make(dtype, 2, 23, 5, 20)), 1e-5, 1e-5)

@@ -86,6 +86,16 @@ def test_bad_calls_say_what_is_wrong(model):
     assert listed(pair(X, a=[5])) == [[5], [1, 2]]
 
 
+@pytest.mark.parametrize("names", [("a", "b"), ("a/b", "c"), ("in", "out")])
+def test_the_advice_to_name_the_inputs_can_be_followed(names):
+    first, second = (tfthaw.placeholder("float32", [2], name) for name in names)
+    model = tfthaw.build({"sum": first + second})
+    with pytest.raises(InputError) as caught:
+        model(X, X)
+    call = str(caught.value).partition("as in ")[2].replace("...", "X")
+    assert eval(call)["sum"].tolist() == [2, 4]
+
+
 def test_signatures_share_state_and_keep_their_own_keys(composites):
     assert composites.signatures["add"](words=2)["total"] == 2
     assert composites.signatures["add"](3)["total"] == composites.variables["total"].numpy() == 5
