@@ -17,9 +17,9 @@ from tfthaw.kernels.cpu.numeric.algebra import with_one_batch
 from tfthaw.kernels.cpu.numeric.bands import BandedSystems
 from tfthaw.kernels.cpu.numeric.complex_elimination import ComplexElimination
 from tfthaw.kernels.cpu.numeric.elementwise import widen
+from tfthaw.kernels.cpu.runtime.dispatch import clear_upper_halves
 from tfthaw.kernels.cpu.runtime.operands import plain
 from tfthaw.kernels.cpu.runtime.parts import in_stacks
-from tfthaw.kernels.cpu.runtime.registers import clear_upper_halves
 from tfthaw.kernels.cpu.simd.products import factorisations
 from tfthaw.kernels.cpu.simd.products.small_matrices import COMPILED, LARGEST, SmallMatrices
 from tfthaw.kernels.dtypes import Array

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfthaw.kernels.cpu.runtime import pool
-from tfthaw.kernels.cpu.runtime.registers import clear_upper_halves
+from tfthaw.kernels.cpu.runtime.dispatch import clear_upper_halves
 from tfthaw.locks import new_lock
 
 # One model's limit would hold back another's, so calls that have one take turns.
