@@ -124,7 +124,7 @@ _INTEGER: Formulas = _REAL | {
 }
 _FLOAT: Formulas = _REAL | {
     **_instructions("pow", "sqrt", "floor", "round", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh"),
-    **_instructions("erf", "truncate_mod"),
+    **_instructions("erf", "erfc", "truncate_mod"),
     **special_formulas.ANY_FLOAT,
     **series_formulas.ANY_FLOAT,
     "ceil": lambda x: -(-x).apply("floor"),

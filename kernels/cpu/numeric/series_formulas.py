@@ -178,7 +178,6 @@ ANY_FLOAT: dict[str, Callable[..., Any]] = {
     **_of_both_orders("k{}", _bessel_k),
     **_of_both_orders("k{}e", _bessel_k, is_scaled=True),
     "dawsn": _dawsn,
-    "erfc": lambda x: x.apply("erfc"),
     "expint": _expint,
     **{f"fresnel_{part}": _in_doubles_to_its_error(partial(_fresnel, part)) for part in ("cos", "sin")},
     "spence": _in_doubles_to_its_error(_spence),

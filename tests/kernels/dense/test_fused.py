@@ -250,7 +250,7 @@ def test_interpolated_functions(function):
     np.testing.assert_allclose(apply(function, x), elementwise.UNARY[function](x.astype(float)), 8e-7, 1e-44)
 
 
-@pytest.mark.parametrize("function", [*series_formulas.SINGLE, *sorted(series_formulas.ANY_FLOAT.keys() - {"erfc"})])
+@pytest.mark.parametrize("function", [*series_formulas.SINGLE, *series_formulas.ANY_FLOAT])
 def test_functions_made_of_series(function):
     everywhere = np.arange(0, 2**32, 40009).astype(np.uint32).view(np.float32)
     x = np.concatenate([SPECIAL, everywhere, normal(50_000) * 20, np.linspace(0, 1, 5000, dtype=np.float32)])
