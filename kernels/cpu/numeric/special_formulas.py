@@ -171,7 +171,7 @@ def _lgamma(x: Term) -> Term:
     series = polynomial(inverse * inverse, _STIRLING) * inverse + (math.log(math.tau) - 1) / 2
     result = near.where(is_small, (positive - 0.5) * (logarithm - 1) + series)
     result = result.where(x > 0, -(abs(angle.apply("sin")) / math.pi).apply("log") - result)
-    return abs(x).where(abs(x).equals(math.inf), result)
+    return x.like(math.inf).where(x.equals(math.inf) | (x < -(2.0**52)), result)  # there all numbers are poles
 
 
 def _digamma(x: Term) -> Term:

@@ -80,6 +80,10 @@ def test_poles_and_negative_operands(function):
     np.testing.assert_allclose(apply(function, x), expected, 2e-13, 1e-310)
 
 
+def test_lgamma_has_poles_at_the_largest_negative_numbers():
+    assert (apply("lgamma", -np.geomspace(2.0**52, 1.7e308, 2000)) == np.inf).all()
+
+
 def test_fresnel_integrals_keep_their_phase_far_out():
     x = np.geomspace(1e4, 1e7, 200)
     angle = np.array([float(Fraction(each) ** 2 % 4) for each in x]) * (math.pi / 2)
