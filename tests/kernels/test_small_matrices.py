@@ -333,6 +333,32 @@ def test_square_roots_of_singular_and_indefinite_matrices(size, dtype):
         assert (np.linalg.eigvalsh(roots[2].imag) > 0).all()
 
 
+@pytest.mark.parametrize("size", [2, 21])
+@pytest.mark.parametrize("scale", [1e-300, 1e-200, 1e200, 1e300])
+def test_roots_and_logarithms_of_huge_and_tiny_matrices(size, scale):
+    exponent = random_numbers("float64", 3, size, size) * 0.3 / size**0.5
+    exponent -= exponent.mT  # so that eigenvalues come in pairs
+    x, root = scipy.linalg.expm(exponent) * scale, scipy.linalg.expm(exponent / 2)
+    np.testing.assert_allclose(linalg(x, function="square_root")[0] / scale**0.5, root, 0, 1e-13)
+    (logarithm,) = linalg(x.astype(complex), function="logarithm")
+    np.testing.assert_allclose(logarithm, exponent + np.log(scale) * np.eye(size), 1e-14, 1e-13)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("size", [1, 2, 20, 21, 301])
+def test_a_singular_matrix_has_no_logarithm(size):
+    x = np.stack([np.zeros((size, size)), np.eye(size, k=1), np.diag(np.arange(size)), np.eye(size)])
+    (logarithms,) = linalg(x.astype(complex), function="logarithm")
+    assert np.isnan(logarithms[:3]).all()
+    np.testing.assert_array_equal(logarithms[3], 0)
+
+
+@pytest.mark.parametrize("eigenvalue", [1e-15, 1e-6])
+def test_a_huge_logarithm_is_nan_or_right(eigenvalue):
+    (found,) = linalg(np.eye(30, k=1) + eigenvalue * np.eye(30, dtype=complex), function="logarithm")
+    assert np.isnan(found).all() or np.isclose(found[0, -1], np.float64(eigenvalue) ** -29 / 29)
+
+
 @pytest.mark.parametrize("beyond", [0, 1])
 def test_the_largest_compiled_square_root(beyond):
     size = LARGEST_ALONE["square_root"] + beyond

@@ -231,23 +231,51 @@ def _in_order(keys: Array, values: Array, *vectors: Array) -> tuple[Array, ...]:
     return np.take_along_axis(values, order, -1), *(np.take_along_axis(v, order[..., None, :], -1) for v in vectors)
 
 
-def _root_or_logarithm(function: str, name: str, x: Array) -> Array:
-    (result,) = _by_schur(function, partial(_matrix_function, name), x)
+def _root_or_logarithm(function: str, general: Callable[[Array], Any], x: Array) -> Array:
+    (result,) = _by_schur(function, partial(_matrix_function, partial(_one_by_one, general)), x)
     result = result if dtypes.is_complex(x.dtype) else result.real
     return np.where(np.isinf(result), np.nan, result) if function == "square_root" else result
 
 
-def _matrix_function(name: str, x: Array) -> Array:
-    """A matrix that is not finite gives NaN, as does a real one whose result is not real."""
+def _scale_of(x: Array) -> Any:
+    """The power of four near the largest magnitude. SciPy's products of elements may overflow or underflow."""
+    return 4.0 ** np.clip(np.frexp(abs(x).max())[1] // 2, -511, 511)
+
+
+def _square_root(x: Array) -> Any:
     import scipy.linalg
 
+    scale = _scale_of(x)
+    root = scipy.linalg.sqrtm(x / scale) * np.sqrt(scale)
+    return root if root.dtype == x.dtype or not root.imag.any() else np.nan
+
+
+def _logarithm(x: Array) -> Any:
+    """NaN for a singular matrix, as in TensorFlow. SciPy would take roots for ever once one of them overflows."""
+    import scipy.linalg
+
+    scale = _scale_of(x)
+    t, q = scipy.linalg.schur(x / scale, "complex")
+    if not np.isfinite(_triangular_solve(t, np.diag(t.diagonal()), lower=False)).all():
+        return np.nan
+    try:
+        return q @ scipy.linalg.logm(t) @ _adjoint(q) + np.log(scale) * np.eye(len(x))
+    except ValueError:  # SciPy checks its result by an exponential, which has overflowed
+        return np.nan
+
+
+def _exponential(x: Array) -> Any:
+    import scipy.linalg
+
+    return scipy.linalg.expm(x)
+
+
+def _matrix_function(function: Callable[[Array], Any], x: Array) -> Array:
+    """A matrix that is not finite gives NaN."""
     is_finite = np.isfinite(x).all((-2, -1), keepdims=True)
     finite = np.where(is_finite, x, np.eye(x.shape[-1]))  # and in double precision
     with _silencing, warnings.catch_warnings(action="ignore"):
-        result = np.where(is_finite, getattr(scipy.linalg, name)(finite) if x.size else x, np.nan)
-    if dtypes.is_complex(x.dtype):
-        return result
-    return np.where(result.imag.any((-2, -1), keepdims=True), np.nan, result.real)
+        return np.where(is_finite, function(finite) if x.size else x, np.nan)
 
 
 class Row(NamedTuple):
@@ -269,19 +297,19 @@ FUNCTIONS = {
     "eig_values": Row("nn->n", partial(_eig, "eig_values", _shared(np.linalg.eigvals)), "c"),
     "eigh": Row("nn->n,nn", partial(_eigh, np.linalg.eigh)),
     "eigh_values": Row("nn->n", partial(_eigh, np.linalg.eigvalsh)),
-    "exponential": Row("nn->nn", partial(_matrix_function, "expm")),
+    "exponential": Row("nn->nn", partial(_matrix_function, _exponential)),
     "full_qr": Row("mn->mm,mn", _shared(np.linalg.qr, mode="complete")),
     "full_svd": Row("mn->p,mm,nn", _shared(_svd, full=True)),
     "inverse": Row("nn->nn", _shared(np.linalg.inv)),
     "least_squares": Row("mn,mk->nk", _least_squares),
     "log_determinant": Row("nn->,", _shared(np.linalg.slogdet)),
-    "logarithm": Row("nn->nn", partial(_root_or_logarithm, "logarithm", "logm")),
+    "logarithm": Row("nn->nn", partial(_root_or_logarithm, "logarithm", _logarithm)),
     "lower_solve": Row("nn,nk->nk", partial(_triangular_solve, lower=True)),
     "lu": Row("nn->nn,n", _lu, "-i"),
     "qr": Row("mn->mp,pn", _shared(np.linalg.qr)),
     "ridge_solve": Row("mn,mk,->nk", _ridge_solve),
     "solve": Row("nn,nk->nk", _shared(np.linalg.solve)),
-    "square_root": Row("nn->nn", partial(_root_or_logarithm, "square_root", "sqrtm")),
+    "square_root": Row("nn->nn", partial(_root_or_logarithm, "square_root", _square_root)),
     "svd": Row("mn->p,mp,np", _shared(_svd)),
     "svd_values": Row("mn->p", _shared(_svd, vectors=False)),
     "tridiagonal_solve": Row("bn,nk->nk", partial(_banded, "tridiagonal")),
