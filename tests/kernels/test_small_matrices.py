@@ -275,6 +275,14 @@ def test_general_eigenvalues_and_vectors(size, dtype):
         np.testing.assert_array_equal(found[-100:].imag == 0, expected.imag == 0)
 
 
+def test_eigenvectors_of_defective_real_matrices_fit_their_values():
+    rotations = np.linalg.qr(random_numbers("float64", 200, 3, 3))[0]
+    x = rotations @ (2 * np.eye(3) + np.eye(3, k=1)) @ rotations.mT
+    for matrices in (x, *x[:40]):
+        values, vectors = linalg(matrices, function="eig")
+        np.testing.assert_allclose(matrices @ vectors, vectors * values[..., None, :], 0, 1e-12)
+
+
 @pytest.mark.parametrize("size", [24, 90])
 def test_eigenvalues_of_low_rank(size):
     block = random_numbers("float32", 5, 3, 3)
@@ -409,6 +417,17 @@ def test_least_squares_of_any_rank(shape, dtype):
     x[3, 1:] = 0
     np.testing.assert_allclose(linalg(x, rhs, function="least_squares")[0], np.linalg.pinv(x) @ rhs, 1e-9, 1e-12)
     np.testing.assert_array_equal(linalg(x[1], rhs, function="least_squares")[0], 0)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("shape", [(3, 2), (2, 3), (24, 20)])
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_least_squares_of_a_matrix_that_is_not_finite(shape, dtype):
+    x, rhs = random_numbers(dtype, 3, *shape), random_numbers(dtype, shape[0], 2)
+    x[0, 1, 1], x[1, 0, 0] = np.nan, np.inf
+    (found,) = linalg(x, rhs, function="least_squares")
+    assert np.isnan(found[:2]).all()
+    np.testing.assert_allclose(found[2], np.linalg.lstsq(x[2], rhs)[0], 1e-4)
 
 
 @pytest.mark.parametrize("shape", [(17, 17), (24, 24), (60, 30)])

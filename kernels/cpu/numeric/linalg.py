@@ -122,6 +122,12 @@ def _solved_by_qr(matrix: Array, rhs: Array) -> tuple[Array, Array]:
     return solution, np.linalg.norm(inverse, axis=(-2, -1))
 
 
+def _where_finite(function: Callable[[Array], Any], x: Array) -> Array:
+    """A matrix that is not finite gives NaN, without spoiling the others."""
+    is_finite = np.isfinite(x).all((-2, -1), keepdims=True)
+    return np.where(is_finite, function(np.where(is_finite, x, np.eye(*x.shape[-2:], dtype=x.dtype))), np.nan)
+
+
 def _least_squares(matrix: Array, rhs: Array) -> Array:
     """By QR, but by singular values for a matrix that may not have full rank."""
     matrix, rhs = with_one_batch(matrix, rhs)
@@ -131,7 +137,7 @@ def _least_squares(matrix: Array, rhs: Array) -> Array:
     solution, inverse_norm = (_solved_without_q if is_q_slow else _solved_by_qr)(matrix, rhs)
     condition = np.linalg.norm(matrix, axis=(-2, -1)) * inverse_norm
     if (left := ~((condition > 0) & (condition * tolerance < 1))).any():
-        solution[left] = np.linalg.pinv(matrix[left], rtol=tolerance) @ rhs[left]
+        solution[left] = _where_finite(partial(np.linalg.pinv, rtol=tolerance), matrix[left]) @ rhs[left]
     return solution
 
 
@@ -194,18 +200,27 @@ def _fill_in(results: list[Array], left: Array, general: Callable[..., Any], sta
         result[left] = part
 
 
+def _settle_real_values(values: Array) -> Array:
+    """Complex arithmetic leaves a real eigenvalue a little off the axis, but with no partner across it.
+
+    The result tells in which matrices one was so far off that its vector no longer fits.
+    """
+    largest, before = abs(values).max(-1, keepdims=True, initial=0), values.imag.copy()
+    places = np.nonzero((before != 0) & (abs(before) < 1e-6 * largest))
+    near = values[places][:, None]
+    has_partner = (abs(near.conj() - values[places[:-1]]) < abs(near.imag)).any(-1)
+    values.imag[places] = np.where(has_partner, near.imag[:, 0], 0)
+    return (abs(values.imag - before) > 1e-13 * largest).any(-1)
+
+
 def _eig(function: str, general: Callable[..., Any], x: Array) -> tuple[Array, ...]:
     """In order of magnitude. Of a conjugate pair, the one above the real axis comes first whatever the rounding."""
     values, *vectors = _by_schur(function, general, x)
-    sizes = np.abs(values)
-    if values.dtype.kind == "c" and x.dtype.kind == "f":
-        # Complex arithmetic leaves a real eigenvalue a little off the axis, but with no partner across it.
-        places = np.nonzero((values.imag != 0) & (abs(values.imag) < 1e-6 * sizes.max(-1, keepdims=True, initial=0)))
-        near = values[places][:, None]
-        has_partner = (abs(near.conj() - values[places[:-1]]) < abs(near.imag)).any(-1)
-        values.imag[places] = np.where(has_partner, near.imag[:, 0], 0)
-        sizes -= 1e-10 * values.imag
-    return _in_order(sizes, values, *vectors)
+    if values.dtype.kind != "c" or x.dtype.kind != "f":
+        return _in_order(abs(values), values, *vectors)
+    if (left := _settle_real_values(values)).any():  # alone, a real matrix is reduced in real numbers
+        _fill_in([values, *vectors], left, partial(_by_schur, function, general, is_alone=True), x)
+    return _in_order(abs(values) - 1e-10 * values.imag, values, *vectors)
 
 
 def _eigh(general: Callable[..., Any], x: Array) -> Any:
@@ -271,11 +286,8 @@ def _exponential(x: Array) -> Any:
 
 
 def _matrix_function(function: Callable[[Array], Any], x: Array) -> Array:
-    """A matrix that is not finite gives NaN."""
-    is_finite = np.isfinite(x).all((-2, -1), keepdims=True)
-    finite = np.where(is_finite, x, np.eye(x.shape[-1]))  # and in double precision
     with _silencing, warnings.catch_warnings(action="ignore"):
-        return np.where(is_finite, function(finite) if x.size else x, np.nan)
+        return _where_finite(function, x.astype(np.result_type(x, np.float64))) if x.size else x
 
 
 class Row(NamedTuple):
