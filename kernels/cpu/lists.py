@@ -184,7 +184,7 @@ def set_(target: TensorList, indices: Array, value: Any) -> TensorList:
 
 
 def push(target: TensorList, item: Any) -> TensorList:
-    if target.length == target.capacity:
+    if 0 <= target.capacity <= target.length:
         raise InputError(f"the list is full: it holds {target.capacity} elements at most")
     if not target.fits(item):
         _merged(target.element_shape, item.shape)

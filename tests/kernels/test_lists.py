@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from tfthaw.errors import InputError, ShapeError
 from tfthaw.kernels.cpu import lists
+from tfthaw.kernels.cpu.list_storage import TensorList
 
 ANY = np.array(-1)
 SCALARS = np.zeros(0, int)
@@ -95,3 +96,9 @@ def test_rows_that_are_all_replaced_do_not_decide_the_shape():
 def test_a_write_needs_one_index_for_each_row():
     with pytest.raises(ShapeError, match="one index for each row"):
         lists.set_(lists.new(ANY, np.array(3), ANY), np.arange(2), np.ones((3, 5)))
+
+
+def test_a_list_that_was_joined_beyond_its_capacity_is_full():
+    joined = lists.extend(TensorList(0, None, 2), TensorList(3, None), np.array(0))
+    with pytest.raises(InputError, match="full"):
+        lists.push(joined, np.zeros(2))
