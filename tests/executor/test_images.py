@@ -9,7 +9,7 @@ from tfthaw.errors import BadIndexError, ShapeError
 from tfthaw.executor.program import Program
 from tfthaw.graph import ops
 from tfthaw.graph.decompositions import resampling
-from tfthaw.graph.ops.neural import convolution, images
+from tfthaw.graph.ops.neural import convolution, images, pooling
 from tfthaw.graph.passes import dilated_convolutions
 from tfthaw.importer.tensorflow.lowering.networks.blocks import BatchToSpaceND, SpaceToBatchND
 from tfthaw.kernels import sliding
@@ -77,6 +77,22 @@ def test_an_infinity_reaches_only_the_results_that_it_counts_in(is_fed, operand,
         arrays[2], {"strides": (stride, stride), "dilations": (1, 1), "padding": "same"}, is_fed
     )
     compare(build, [(FLOAT, shape) for shape in shapes], [arrays])
+
+
+@pytest.mark.parametrize("dtype", [FLOAT, np.dtype("float64")])
+@pytest.mark.parametrize("sides", [(0, 3), (3, 0), (0, 3, 3)])
+@pytest.mark.parametrize("channels", [1, 20])
+def test_pools_of_nothing_but_padding(dtype, sides, channels):
+    rank = len(sides)
+    geometry = {"window": (3,) * rank, "strides": (1,) * rank, "padding": ((2, 2),) * rank}
+
+    def build(x, gradient):
+        gradients = (pooling.pool_gradient(x, gradient, reduction=each, **geometry) for each in ("max", "mean"))
+        return [pooling.arg_pool(x, **geometry), *gradients]
+
+    arrays = [np.ones((2, *(side + more for side in sides), channels), dtype) for more in (0, 2)]
+    with np.errstate(divide="ignore"):
+        compare(build, [(dtype, (*[None] * (rank + 1), channels))] * 2, [arrays])
 
 
 @pytest.mark.parametrize("blocks", [(2, 3), (4,)])

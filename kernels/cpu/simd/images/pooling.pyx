@@ -42,6 +42,11 @@ cdef struct Peaks:
 FOLDS = {"max": MAX, "fmax": FMAX, "maximum": MAXIMUM, "mean": SUM}
 
 
+cdef inline bint has_pixels(const Geometry* g) noexcept nogil:
+    """If so, each window has some. Padding gives windows to an empty image too."""
+    return min(g.z.inputs, g.y.inputs, g.x.inputs) > 0
+
+
 cdef inline Box box_under(const Geometry* g, Py_ssize_t line) noexcept nogil:
     """Without its columns."""
     cdef Stack s = stack_under(g, line)
@@ -213,6 +218,9 @@ cdef class ArgPool(Pool):
         cdef Py_ssize_t line, top, corner, x, channel, i
         cdef Peaks peaks
         cdef Box box
+        if not has_pixels(&g):
+            memset(out, -1, (stop - start) * g.x.outputs * g.channels * sizeof(int64_t))
+            return OK
         for line in range(start, stop):
             box = box_under(&g, line)
             top = box.line % (g.z.inputs * g.y.inputs)
@@ -338,7 +346,7 @@ cdef class PoolGradient(Pool):
 
     cdef double prepare(self, void* memory, const Py_ssize_t* sizes) noexcept nogil:
         cdef Geometry g = sized(self.geometry, sizes)
-        return divide_windows(memory, g, g.images * g.z.inputs * g.y.inputs, 5)
+        return divide_windows(memory, g, g.images * g.z.inputs * g.y.inputs * has_pixels(&g), 5)
 
     cdef Status run_range(self, const Work* work, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef Geometry g = (<const Setup*>work).geometry
