@@ -270,3 +270,13 @@ def test_one_filter_on_images_of_one_column_and_of_more(both, dtype, depth, outp
         return ops.concat(layer(column), layer(image), axis=2)
 
     np.testing.assert_allclose(*both(build, make(dtype, 2, 23, 1, 20), make(dtype, 2, 23, 5, 20)), 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("depth", [1, 12])
+@pytest.mark.parametrize("strides", [(2**62, 1), (2**60 + 1, 2**62), (2, 2**62)])
+def test_bytes_with_strides_far_past_the_image(both, depth, strides):
+    def build(x):
+        filters = integers("int8", 3, 3, depth, 12).astype("int32")
+        return requantised(convolution.conv(centred(x, 5), filters, **GEOMETRY | {"strides": strides}), 8)
+
+    np.testing.assert_array_equal(*both(build, integers("int8", 9, 6, 7, 12)))

@@ -37,6 +37,8 @@ cdef inline int read_window(Geometry* g, window) except -1:
 cdef inline Sweep sized_sweep(Sweep sweep, Py_ssize_t inputs, bint pads_to_same) noexcept nogil:
     cdef Py_ssize_t extent = (sweep.taps - 1) * sweep.dilation + 1
     sweep.inputs = inputs
+    # All strides past the end give the same windows, but multiples of a huge one overflow. 1 and 2 stay as they are.
+    sweep.stride = min(sweep.stride, inputs + sweep.before + sweep.after + 2)
     if pads_to_same:
         sweep.outputs = (inputs + sweep.stride - 1) // sweep.stride
         sweep.before = max((sweep.outputs - 1) * sweep.stride + extent - inputs, 0) // 2

@@ -15,7 +15,7 @@ from tfthaw.kernels.cpu.simd.products.tiles cimport BLOCK_ROWS, Grid, Piece, mak
 from tfthaw.kernels.cpu.simd.products.word_tiles cimport (
     PAIR, QUAD, PackedWords, Tiles, Word, multiply_panel, panel_stride,
 )
-from tfthaw.kernels.cpu.simd.quantised.bands cimport Band, Encoding, band_bytes, find_windows, padded_size, plan_band
+from tfthaw.kernels.cpu.simd.quantised.bands cimport Band, Encoding, band_bytes, find_windows, plan_band
 from tfthaw.kernels.cpu.simd.quantised.dequantisation cimport Dequantisation
 from tfthaw.kernels.cpu.simd.quantised.requantisation cimport Requantisation, Sums, requantise
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, ceil_div, divide, even_step, round_up
@@ -215,7 +215,6 @@ cdef class ByteDepthwise(ByteKernel):
         cdef Geometry g = sized(self.geometry, sizes)
         cdef double vectors = <double>output_lines(&g) * g.x.outputs * ceil_div(g.channels, LANES)
         cdef Setup* setup = <Setup*>memory
-        g.x.stride = min(g.x.stride, padded_size(&g.x))  # a strip reads some strides past its last output
         setup.geometry = g
         cdef double cycles = vectors * (tap_count(&g) / 2.0 + REQUANTISING_CYCLES)
         divide(&setup.work, output_lines(&g), cycles)
