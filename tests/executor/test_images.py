@@ -80,6 +80,23 @@ def test_an_infinity_reaches_only_the_results_that_it_counts_in(is_fed, operand,
 
 
 @pytest.mark.parametrize("dtype", [FLOAT, np.dtype("float64")])
+@pytest.mark.parametrize("depth", [1, 20])
+@pytest.mark.parametrize(
+    ("taps", "dilation", "pair", "place"), [(1, 1, (1, 0), 0), (2, 1, (0, 2), 3), (2, 5, (4, 4), 3)]
+)
+def test_an_infinite_gradient_makes_nan_of_a_window_of_padding(dtype, depth, taps, dilation, pair, place):
+    def build(x, gradient):
+        geometry = {"strides": (1,), "dilations": (dilation,), "padding": (pair,)}
+        return [convolution.conv_filter_gradient(x, gradient, ops.vector([taps, depth, 20]), **geometry)]
+
+    (places,) = sliding.output_sizes((pair,), [3], [taps], [1], [dilation])
+    x, gradient = np.ones((1, 3, 20), dtype), np.ones((1, places, 20), dtype)
+    gradient[0, place, 7] = np.inf
+    program = compare(build, [(dtype, x.shape), (dtype, gradient.shape)], [[x, gradient]])
+    assert np.isnan(program.run([x, gradient])[0][..., 7]).all()
+
+
+@pytest.mark.parametrize("dtype", [FLOAT, np.dtype("float64")])
 @pytest.mark.parametrize("sides", [(0, 3), (3, 0), (0, 3, 3)])
 @pytest.mark.parametrize("channels", [1, 20])
 def test_pools_of_nothing_but_padding(dtype, sides, channels):

@@ -17,7 +17,7 @@ from tfthaw.kernels.cpu.simd.images.geometry cimport (
     Geometry, Stack, Sweep, Taps, inside, line_of, output_lines, outputs_inside, read_window, sized, stack_under,
     tap_count, taps_inside,
 )
-from tfthaw.kernels.cpu.simd.lines.reductions cimport SUM, fold_run
+from tfthaw.kernels.cpu.simd.lines.reductions cimport is_finite
 from tfthaw.kernels.cpu.simd.products.packing cimport (
     PANEL, TILE_ROWS, pack_panel, packed_columns, panel_width
 )
@@ -51,10 +51,6 @@ cdef inline bint is_much_padded(const Sweep* sweep) noexcept nogil:
 
 cdef inline bint is_whole(const Geometry* g, const Stack* stack) noexcept nogil:
     return stack.deep.end - stack.deep.first == g.z.taps and stack.down.end - stack.down.first == g.y.taps
-
-
-cdef inline bint is_finite(const char* floats, Py_ssize_t count) noexcept nogil:
-    return fold_run(SUM, <const float*>floats, count, 0) * 0 == 0
 
 
 cdef inline void shift_tile(const float** entries, const float** corners, Py_ssize_t offset) noexcept nogil:

@@ -11,13 +11,15 @@ from libc.string cimport memset
 from tfthaw.kernels.cpu.runtime.kernel cimport BAD_VALUE, NO_MEMORY, OK, Status
 from tfthaw.kernels.cpu.runtime.pool cimport scratch
 from tfthaw.kernels.cpu.simd.images.geometry cimport (
-    Geometry, Stack, Taps, inside, output_lines, outputs_inside, read_window, sized, stack_under, tap_count,
+    Geometry, Stack, Taps, inside, may_meet_only_padding, output_lines, outputs_inside, read_window, sized,
+    stack_under, tap_count,
 )
+from tfthaw.kernels.cpu.simd.lines.reductions cimport is_finite
 from tfthaw.kernels.cpu.simd.products.packing cimport PANEL, TILE_ROWS, TILE_VECTORS
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, ceil_div, divide, even_step, round_up
 from tfthaw.kernels.cpu.simd.vectors.permute cimport permute
 from tfthaw.kernels.cpu.simd.vectors.vector cimport (
-    LANES, accumulate, load, load_input, load_up_to, splat, store, store_up_to, sum_lanes, vfloat,
+    LANES, accumulate, load, load_input, load_up_to, splat, store, store_up_to, vfloat,
 )
 
 cnp.import_array()
@@ -287,8 +289,9 @@ cdef class FilterGradient(RangeKernel):
     cdef inline Py_ssize_t tiles(self) noexcept nogil:
         return self.taps * self.groups * self.panels * self.bands
 
-    cdef Status run(self, const void* setup, char** operands) noexcept nogil:
-        cdef Py_ssize_t parts = (<const Setup*>setup).parts, size = self.size, part, i
+    cdef Status run(self, const void* memory, char** operands) noexcept nogil:
+        cdef const Setup* setup = <const Setup*>memory
+        cdef Py_ssize_t parts = setup.parts, size = self.size, part, i
         cdef float* out = <float*>operands[2]
         cdef float* sums = <float*>malloc(parts * self.part_size() * sizeof(float)) if parts > 1 else out
         if sums == NULL:
@@ -302,10 +305,11 @@ cdef class FilterGradient(RangeKernel):
                 for i in range(size):
                     out[i] += sums[part * self.part_size() + i]
             free(sums)
-        cdef vfloat zeros = splat(0)
-        for i from 0 <= i < size by LANES:
-            zeros = zeros + load_up_to(out + i, size - i) * splat(0)
-        return BAD_VALUE if status == OK and sum_lanes(zeros) != 0 else status
+        if status != OK:
+            return status
+        # The padding was skipped, though an infinite gradient makes NaN of it. That shows unless all taps skipped it.
+        cdef Py_ssize_t unseen = setup.pixels * self.outputs * may_meet_only_padding(&setup.geometry)
+        return OK if is_finite(out, size) and is_finite(operands[1], unseen) else BAD_VALUE
 
     cdef inline Py_ssize_t part_size(self) noexcept nogil:
         return self.size + 32  # so that no two threads write to one cache line

@@ -11,7 +11,8 @@ from libc.string cimport memset
 from tfthaw.kernels.cpu.runtime.kernel cimport BAD_VALUE, NO_MEMORY, OK, Status
 from tfthaw.kernels.cpu.runtime.pool cimport scratch
 from tfthaw.kernels.cpu.simd.images.geometry cimport (
-    Geometry, Stack, Taps, line_of, output_lines, outputs_inside, read_window, sized, stack_under, tap_count,
+    Geometry, Stack, Taps, line_of, may_meet_only_padding, output_lines, outputs_inside, read_window, sized,
+    stack_under, tap_count,
 )
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, ceil_div, divide
 
@@ -52,6 +53,14 @@ cdef void repeat_channels(double* out, const double* line, Py_ssize_t size, Py_s
             out[i * times + copy] = line[i]
 
 
+cdef bint are_finite(const char* doubles, Py_ssize_t count) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        if not isfinite((<const double*>doubles)[i]):
+            return False
+    return True
+
+
 @cython.final
 cdef class DoubleDepthwise(RangeKernel):
     """A unit of work is a line of the result, or a tap."""
@@ -77,13 +86,15 @@ cdef class DoubleDepthwise(RangeKernel):
 
     cdef Status run(self, const void* setup, char** operands) noexcept nogil:
         cdef const Geometry* g = &(<const Setup*>setup).geometry
-        cdef const double* weights = <double*>operands[self.positions[<int>FILTER]]
-        cdef Py_ssize_t i
-        RangeKernel.run(self, setup, operands)
-        for i in range(0 if self.wanted == IMAGES else tap_count(g) * g.channels * self.multiplier):
-            if not isfinite(weights[i]):
+        cdef Py_ssize_t outputs = g.channels * self.multiplier
+        cdef Status status = RangeKernel.run(self, setup, operands)
+        if status != OK or self.wanted == IMAGES:
+            return status
+        # The padding was skipped, though an infinity makes NaN of it.
+        if self.wanted == FILTER and may_meet_only_padding(g):
+            if not are_finite(operands[self.positions[<int>OUTPUT]], output_lines(g) * g.x.outputs * outputs):
                 return BAD_VALUE
-        return OK
+        return OK if are_finite(operands[self.positions[<int>FILTER]], tap_count(g) * outputs) else BAD_VALUE
 
     def recover(self, sizes, first, second, result):
         result[...] = self.redo(first, second)

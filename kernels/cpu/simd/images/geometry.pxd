@@ -74,6 +74,16 @@ cdef inline Taps outputs_inside(const Sweep* sweep, Py_ssize_t tap) noexcept nog
     return taps_inside(&turned, tap)
 
 
+cdef inline bint may_miss(const Sweep* sweep) noexcept nogil:
+    cdef Taps first = taps_inside(sweep, 0), last = taps_inside(sweep, sweep.outputs - 1)
+    return first.first == first.end or last.first == last.end or sweep.dilation > sweep.inputs
+
+
+cdef inline bint may_meet_only_padding(const Geometry* g) noexcept nogil:
+    """Of some window."""
+    return may_miss(&g.z) or may_miss(&g.y) or may_miss(&g.x)
+
+
 cdef inline Py_ssize_t output_lines(const Geometry* g) noexcept nogil:
     return g.images * g.z.outputs * g.y.outputs if g.x.outputs else 0
 
