@@ -20,6 +20,7 @@ cdef enum:
     ALIGNMENT = 64
     LENT_FROM = 1 << 24  # bytes of a result; malloc keeps smaller ones by itself
     MOST_LENT = 4
+    LENT_RUNS = 8  # without a large result, after which those blocks are forgotten
 
 # glibc keeps freed memory up to twice the largest block that it has seen freed. Without such a block, the results of
 # each run would go back to the system and be faulted in again by the next. This one is never touched.
@@ -58,6 +59,10 @@ cdef class Arena:
 
     cdef char* reserve(self, Py_ssize_t nbytes, Py_ssize_t blocks) except NULL:
         cdef Block* grown
+        if self.lent:
+            self.runs_since_lending += 1
+            if self.runs_since_lending == LENT_RUNS:
+                self.lent.clear()
         if self.memory is None or self.memory.shape[0] < nbytes:
             capacity = 0 if self.memory is None else self.memory.shape[0]
             self.memory = None  # freed before the larger one is made
@@ -89,6 +94,7 @@ cdef class Arena:
         """
         if nbytes < LENT_FROM:
             return aligned(new_block(nbytes), nbytes)
+        self.runs_since_lending = 0
         cdef list is_free = [count_references(PyList_GET_ITEM(self.lent, k)) == 1 for k in range(len(self.lent))]
         for k in range(len(self.lent)):
             if is_free[k] and 0 <= len(self.lent[k]) - ALIGNMENT - nbytes <= nbytes // 4:

@@ -1,4 +1,5 @@
 import itertools
+import weakref
 
 import numpy as np
 import pytest
@@ -130,3 +131,13 @@ def test_a_large_result_is_overwritten_only_when_no_view_of_it_is_left():
     for number in range(5, 12):
         assert (run(number, rows=1024 + number % 2) == number).all()
     assert all((np.asarray(each) == number).all() for number, each in enumerate(kept))
+
+
+def test_a_large_result_is_freed_after_eight_small_runs():
+    x = tfthaw.placeholder("float32", (None,), name="x")
+    model = tfthaw.build({"y": x + 1})
+    block = weakref.ref(model(np.zeros(1 << 22, np.float32))["y"].base)
+    assert block() is not None
+    for _ in range(8):
+        model([1, 2])
+    assert block() is None

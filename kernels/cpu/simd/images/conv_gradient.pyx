@@ -19,7 +19,7 @@ from tfthaw.kernels.cpu.simd.products.packing cimport PANEL, TILE_ROWS, TILE_VEC
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, ceil_div, divide, even_step, round_up
 from tfthaw.kernels.cpu.simd.vectors.permute cimport permute
 from tfthaw.kernels.cpu.simd.vectors.vector cimport (
-    LANES, accumulate, load, load_input, load_up_to, splat, store, store_up_to, vfloat,
+    LANES, accumulate, finish_writes, load, load_input, load_up_to, splat, store, store_up_to, vfloat,
 )
 
 cnp.import_array()
@@ -176,6 +176,7 @@ cdef inline float* copy_padded(
         store(out + i, splat(0))
     for i from max(first, 0) <= i < last by LANES:
         store(out + (i - first), load_input(line + i, min(last - i, <Py_ssize_t>LANES)))
+    finish_writes()
     return out + round_up(end - first, LANES)
 
 

@@ -116,7 +116,9 @@ INLINE vfloat v_load_partial(const float* p, int n) {
 INLINE void v_store_partial(float* p, vfloat v, int n) { for (int i = 0; i < LANES - 1; i++) if (i < n) p[i] = v[i]; }
 #endif
 
-/* Up to LANES, of memory that the caller never writes. At the intrinsic, GCC stores a loop's sums in each turn. */
+/* Up to LANES. At the intrinsic, GCC stores a loop's sums in each turn. This hides the read from it, so the caller's
+   own writes to that memory must be followed by v_finish_writes. */
+INLINE void v_finish_writes(void) { __asm__ volatile("" ::: "memory"); }
 INLINE vfloat v_load_input(const float* p, int n) {
     vfloat v;
     if (__builtin_constant_p(n) && n == LANES) return v_load(p);

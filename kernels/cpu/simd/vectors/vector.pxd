@@ -14,7 +14,8 @@ cdef extern from "vector.h" nogil:
     # Touch only the first `count` < LANES elements; the other lanes load as zero.
     vfloat load_partial "v_load_partial"(const float* address, int count)
     void store_partial "v_store_partial"(float* address, vfloat value, int count)
-    vfloat load_input "v_load_input"(const float* address, int count)  # up to LANES, of memory that is only read
+    vfloat load_input "v_load_input"(const float* address, int count)  # up to LANES, unseen by the compiler
+    void finish_writes "v_finish_writes"()  # between a write and a `load_input` of it
     void prefetch "v_prefetch"(const void* address)
 
     vfloat splat "v_splat"(float value)
