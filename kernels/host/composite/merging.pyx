@@ -103,9 +103,16 @@ cdef inline void walk_sum(
     cdef const int64_t* rows = integers(total)
     cdef Py_ssize_t a_count = a.shape[0], b_count = b.shape[0], count = total.shape[0], i = 0, j = 0, k = 0
     cdef int64_t a_order, b_order
+    cdef bint is_lopsided = min(a_count, b_count) < max(a_count, b_count) // 16  # so that a branch is foreseen
     while k < count and (i < a_count or j < b_count):
         a_order = compare_rows(a_rows + i * width, rows + k * width, width) if i < a_count else 1
         b_order = compare_rows(b_rows + j * width, rows + k * width, width) if j < b_count else 1
+        if is_lopsided and a_order > 0 and b_order == 0:
+            b_places[j], j, k = k, j + 1, k + 1
+            continue
+        if is_lopsided and b_order > 0 and a_order == 0:
+            a_places[i], i, k = k, i + 1, k + 1
+            continue
         a_places[i], b_places[j] = k | -<int64_t>(a_order != 0), k | -<int64_t>(b_order != 0)
         i, j = i + (a_order <= 0), j + (b_order <= 0)
         if a_order | b_order >= 0:  # which it nearly always is

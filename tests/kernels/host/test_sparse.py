@@ -72,3 +72,13 @@ def test_distinct_rows(length, low, high):
 def test_an_index_beyond_the_split_axis_is_an_error():
     with pytest.raises(BadIndexError):
         sparse.split(np.array(0), np.array([[4]]), np.ones(1), np.array([4]), count=2)
+
+
+@pytest.mark.parametrize("counts", [(5, 300), (300, 5), (0, 40)])
+def test_places_in_a_sum_of_lopsided_operands(counts):
+    rng = np.random.default_rng(counts)
+    operands = [np.sort(rng.choice(400, count, replace=False)) for count in counts]
+    kept = [index for index in np.union1d(*operands).tolist() if index % 7]
+    found = merging.places_in_sum(*(np.reshape(each, (-1, 1)) for each in (*operands, kept)))
+    for places, indices in zip(found, operands, strict=True):
+        assert places.tolist() == [kept.index(index) if index in kept else -1 for index in indices]
