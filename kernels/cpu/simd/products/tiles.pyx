@@ -97,7 +97,7 @@ cdef inline void multiply_tile(Tile* tile, int rows, int vectors) noexcept nogil
     """`rows` and `vectors` must be constants, so that the sums live in registers."""
     cdef int size = rows * vectors, width = vectors * LANES, i
     # A small tile deals the depth out to several sets of sums, or each multiply-add would wait for the one before.
-    cdef int sets = 4 if 4 * size <= CHAINS else 2 if size < CHAINS else 1
+    cdef int sets = 4 if 4 * size <= CHAINS else 2 if 2 * size <= max(<int>CHAINS, ACCUMULATORS // 2) else 1
     cdef vfloat[ACCUMULATORS] sums
     cdef const float* row[TILE_ROWS]
     cdef const float* weights = tile.weights
