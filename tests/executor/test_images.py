@@ -173,6 +173,18 @@ def test_the_gradient_of_a_resize(channels, method):
     compare(build, types, feeds)
 
 
+@pytest.mark.parametrize("shape", [(2, 9, 16, 40), (1, 4, 5, 9, 40)])
+def test_groups_with_as_many_outputs_as_inputs_before_a_pointwise_convolution(shape):
+    rng, ones = np.random.default_rng(0), (1,) * (len(shape) - 2)
+    filters, matrix = normal(rng, *[3] * len(ones), 4, 40) / 8, normal(rng, *ones, 40, 7)
+    geometry = {"strides": ones, "dilations": ones, "padding": "same"}
+
+    def build(x):
+        return [convolution.conv(convolution.conv(x, filters, **geometry), matrix, **geometry)]
+
+    compare(build, [(FLOAT, shape)], [[normal(rng, *shape)]])
+
+
 @pytest.mark.parametrize("is_gradient", [False, True])
 def test_a_tap_outside_its_axis_is_refused(is_gradient):
     def build(x, indices, weights):

@@ -95,6 +95,9 @@ def test_depthwise(strategy, data, images, channels, ending):
 @seeded
 @given(images, windows | common_windows, st.integers(1, 11), st.integers(1, 4), st.integers(1, 8), endings)
 @example((2, 7, 9), SAME, 21, 3, 1, FULL_ENDING)
+@example((2, 7, 9), SAME, 13, 4, 4, FULL_ENDING)
+@example((1, 9, 17), Window((2, 3), (1, 2), padding=((1, 0), (0, 1))), 11, 2, 2, FULL_ENDING)
+@example((1, 9, 17), SAME, 5, 8, 8, FULL_ENDING)
 def test_narrow_groups(images, window, groups, depth, outputs, ending):
     assume(suits(groups, depth, groups * outputs, 1))
     x, weights = normal(*images, groups * depth), filter_of(window, depth, groups * outputs)

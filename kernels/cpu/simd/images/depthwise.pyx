@@ -3,6 +3,7 @@
 
 Unless each output channel reads just its own input channel, a line is first dealt out: to a copy for each input of a
 group, in which every output channel finds that input in its own place. The copies count as more rows of the filter.
+Where a vector of outputs reads just the same vector of inputs, that is dealt out in registers instead.
 """
 
 import numpy as np
@@ -48,6 +49,8 @@ cdef struct Line:
     const float** pixels  # room for the address of every pixel that the line reads
     const float* zeros  # the pixel that stands for padding
     const int* lanes  # the channel in each lane, if several pixels share a vector
+    const int* group_lanes  # for each of a group's `depth` inputs, the lane in which each output finds it
+    Py_ssize_t depth
     Py_ssize_t step  # the lanes that they fill
 
 cdef struct Setup:
@@ -116,20 +119,23 @@ cdef inline void start_strip(const Line* line, vfloat* sums, Py_ssize_t channel,
 
 
 cdef inline void add_taps(
-    vfloat* sums, const float** pixels, Py_ssize_t channel, const float* weights, Py_ssize_t step, int taps, int stride
+    vfloat* sums, const float** pixels, Py_ssize_t channel, const float* weights, Py_ssize_t step, int taps, int stride,
+    bint deals=False, const int* lanes=NULL,
 ) noexcept nogil:
     """With constant `taps` and `stride`, the compiler loads each pixel once for all the sums that it belongs to."""
     cdef Py_ssize_t i, tap
+    cdef vfloat pixel
     for i in range(STRIP):
         for tap in range(taps):
-            sums[i] = fma(load(pixels[i * stride + tap] + channel), load(weights + tap * step), sums[i])
+            pixel = load(pixels[i * stride + tap] + channel)
+            sums[i] = fma(permute(pixel, lanes) if deals else pixel, load(weights + tap * step), sums[i])
 
 
-cdef inline void sliding(Line line, const Geometry* g, Py_ssize_t taps, int stride) noexcept nogil:
+cdef inline void sliding(Line line, const Geometry* g, Py_ssize_t taps, int stride, bint deals) noexcept nogil:
     """It needs LANES channels or more: the last vector overlaps the one before."""
     cdef vfloat[STRIP] sums
     cdef Py_ssize_t channels = line.channels, step = line.tap_step, span = sliding_span(g)
-    cdef Py_ssize_t x, vector, channel, row, rest
+    cdef Py_ssize_t x, vector, channel, row, rest, k
     cdef const float** pixels
     cdef const float* weights
     point_at_rows(&line, g, span)
@@ -139,6 +145,11 @@ cdef inline void sliding(Line line, const Geometry* g, Py_ssize_t taps, int stri
             start_strip(&line, sums, channel, LANES)
             for row in range(line.filter_rows):
                 pixels, weights, rest = line.pixels + row * span + x * stride, line.rows[row].weights + channel, taps
+                if deals:
+                    for k in range(line.depth):
+                        add_taps(sums, pixels, channel, weights, step, 3, stride, True, line.group_lanes + k * LANES)
+                        weights += channels
+                    continue
                 while rest > 5 or rest == 4:
                     add_taps(sums, pixels, channel, weights, step, 4, stride)
                     pixels, weights, rest = pixels + 4, weights + 4 * step, rest - 4
@@ -153,15 +164,19 @@ cdef inline void sliding(Line line, const Geometry* g, Py_ssize_t taps, int stri
             write_strip(&line, sums, x * channels + channel, g.x.outputs - x, LANES)
 
 
-cdef inline void sliding_by_stride(Line line, const Geometry* g, Py_ssize_t taps) noexcept nogil:
+cdef inline void sliding_by_stride(Line line, const Geometry* g, Py_ssize_t taps, bint deals=False) noexcept nogil:
     if g.x.stride == 1:
-        sliding(line, g, taps, 1)
+        sliding(line, g, taps, 1, deals)
     else:
-        sliding(line, g, taps, 2)
+        sliding(line, g, taps, 2, deals)
 
 
 cdef void three_taps(Line line, const Geometry* g) noexcept nogil:
     sliding_by_stride(line, g, 3)
+
+
+cdef void three_taps_in_groups(Line line, const Geometry* g) noexcept nogil:
+    sliding_by_stride(line, g, 3, True)
 
 
 cdef void five_taps(Line line, const Geometry* g) noexcept nogil:
@@ -277,7 +292,7 @@ def suits(groups, depth, outputs, stride):
 
 @cython.final
 cdef class DepthwiseConv(RangeKernel):
-    cdef cnp.ndarray weights, source_lanes
+    cdef cnp.ndarray weights, source_lanes, group_lanes
     cdef Epilogue epilogue
     cdef Finish finish
     cdef Geometry geometry
@@ -299,6 +314,10 @@ cdef class DepthwiseConv(RangeKernel):
         self.source_lanes = None if depth == 1 and groups == outputs else _source_lanes(groups, depth, outputs)
         self.skips_padding = self.weights is not None and np.isfinite(self.weights).all()
         self.function = choose_function(&self.geometry, outputs)
+        can_permute = LANES >= 8  # in one instruction
+        if self.function == three_taps and 1 < depth == self.group_outputs and LANES % depth == 0 and can_permute:
+            self.function, self.source_lanes = three_taps_in_groups, None
+            self.group_lanes = np.add.outer(np.arange(depth), np.arange(LANES) // depth * depth).astype(np.intc)
         self.epilogue, self.finish = epilogue, epilogue.for_channels(outputs)
         self.sizes, self.setup_bytes = tuple(shape), sizeof(Setup)
 
@@ -345,6 +364,8 @@ cdef class DepthwiseConv(RangeKernel):
         line.bias, line.low, line.high = self.finish.bias, self.finish.low, self.finish.high
         line.channels, line.tap_step, line.zeros = self.outputs, self.depth * self.outputs, copies + copies_size
         line.lanes, line.step = lanes, LANES // max(self.outputs, 1) * self.outputs
+        if self.group_lanes is not None:
+            line.group_lanes, line.depth = <int*>self.group_lanes.data, self.depth
         for i in range(LANES if line.step else 0):
             lanes[i] = i % self.outputs
         line.pixels = <const float**>(line.zeros + round_up(self.outputs, LANES))
@@ -374,7 +395,7 @@ cdef class DepthwiseConv(RangeKernel):
                             self.deal_out(g, copies + slot * self.depth * copy_size, copy_size, image)
                         image = copies + slot * self.depth * copy_size
                     row_weights = weights + (k * g.y.taps + i) * g.x.taps * line.tap_step
-                    for copy in range(self.depth):
+                    for copy in range(self.depth if copies_size else 1):
                         rows[line.filter_rows] = Row(image, row_weights + copy * self.outputs)
                         if image != NULL:
                             image += copy_size
