@@ -140,6 +140,15 @@ cdef inline void select_handful(Item* items, const number* x, Py_ssize_t length,
         items[place].index = <uint32_t>best[place]
 
 
+cdef inline Py_ssize_t select_one(const number* x, Py_ssize_t length) noexcept nogil:
+    cdef uint64_t best = key_of(x[0]), key
+    cdef Py_ssize_t place = 0, i
+    for i in range(1, length):
+        key = key_of(x[i])
+        place, best = place + ((i - place) & -<Py_ssize_t>(key < best)), min(key, best)
+    return place
+
+
 cdef Status top_k(
     const Rows* rows, const number* x, char** operands, bint is_wide, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
@@ -149,7 +158,9 @@ cdef Status top_k(
     if items == NULL:
         return NO_MEMORY
     for row in range(start, stop):
-        if sizeof(number) > 4 or k > HANDFUL or length > SHORT_ROW * k:
+        if sizeof(number) > 4 and k == 1 and length <= SHORT_ROW:
+            items[0].index = select_one(x + row * length, length)
+        elif sizeof(number) > 4 or k > HANDFUL or length > SHORT_ROW * k:
             select_largest(items, room, x + row * length, length, k)
         elif k <= 2:
             select_handful(items, x + row * length, length, 2)

@@ -22,6 +22,9 @@ cdef enum:
     SHORT_ROW = 8  # matrices narrower than this are copied a column at a time
     TINY_MATRIX = 48  # items
     MOST_INTERLEAVED = 256
+    LINE_ITEMS = 16  # of 4 bytes, in a cache line
+    CACHED_LINES = 512
+    FAR = 256  # items: rows that are a multiple of this apart compete for few cache sets
     BYTES_PER_CYCLE = 8
 
 ctypedef fused item:
@@ -181,6 +184,11 @@ cdef inline bint skips(Axis axis) noexcept nogil:
     return not -1 <= axis.source <= 1
 
 
+cdef inline bint reads_parts_of_lines(Axis rows, Axis columns) noexcept nogil:
+    """Then the matrices that read the rest of those cache lines should follow while they are in cache."""
+    return rows.source == 1 and rows.size < LINE_ITEMS <= columns.source and columns.size > CACHED_LINES
+
+
 cdef Py_ssize_t order_axes(Axis* axes, Py_ssize_t count) noexcept nogil:
     """Leaves at least two axes, in the target's order but for one: the source's rows come last but one.
 
@@ -190,6 +198,9 @@ cdef Py_ssize_t order_axes(Axis* axes, Py_ssize_t count) noexcept nogil:
     count = coalesce(axes, count, 2)
     for k in range(count - 2 if skips(axes[count - 1]) else 0):
         if axes[k].source == 1:
+            axes[k], axes[k + 1] = axes[k + 1], axes[k]
+    for k in range(count - 3 if reads_parts_of_lines(axes[count - 2], axes[count - 1]) else 0):
+        if axes[k].source == axes[count - 2].size:
             axes[k], axes[k + 1] = axes[k + 1], axes[k]
     if axes[count - 2].size * axes[count - 1].size < TINY_MATRIX:
         longer = count - 3
@@ -251,6 +262,8 @@ cdef class StridedCopy(RangeKernel):
                         break
                     move.interleaved *= axes[k].size
                 transposes = rows.source == 1 and skips(columns) and rows.size >= SHORT_ROW
+                if count > 2 and reads_parts_of_lines(rows, columns) and axes[count - 3].source == rows.size:
+                    move.interleaved, transposes = axes[count - 3].size, True
                 k = CHUNK_BYTES // self.item_size
                 move.chunk_columns = even_step(columns.size, k)
                 if transposes:
@@ -258,6 +271,8 @@ cdef class StridedCopy(RangeKernel):
                 # Narrow columns that lie far apart fill the cache with their neighbours.
                 width = move.chunk_columns if transposes else max(move.chunk_columns, min(rows.target, SHORT_ROW * 4))
                 move.chunk_rows = in_squares(rows.size, k // width) if transposes else even_step(rows.size, k // width)
+                if count > 2 and transposes and columns.size < LINE_ITEMS and rows.target % FAR == 0:
+                    move.interleaved, move.chunk_rows = axes[count - 3].size, min(rows.size, <Py_ssize_t>LINE_ITEMS)
                 k = ceil_div(rows.size, move.chunk_rows) * ceil_div(columns.size, move.chunk_columns)
                 move.units = items // (rows.size * columns.size) * k
                 units += move.units
@@ -300,11 +315,12 @@ cdef inline Py_ssize_t take_chunk(Axis* axis, Py_ssize_t length, Py_ssize_t inde
 cdef inline Py_ssize_t copy_chunks(
     const Move* move, const Axis* axes, char** operands, Py_ssize_t index, Py_ssize_t most, int item_size
 ) noexcept nogil:
-    """Gives how many it took. Whole matrices go on along the last outer axis, since finding one takes divisions."""
+    """Gives how many it took. Whole or interleaved matrices go on along the last outer axis: finding one divides."""
     cdef Axis rows = axes[move.outer_axes], columns = axes[move.outer_axes + 1], run = Axis(1, 0, 0)
     cdef Axis chunk = Axis(1, move.source_offset, move.target_offset)
     cdef Py_ssize_t within = index % move.interleaved, k
-    if move.outer_axes and move.chunk_rows == rows.size and move.chunk_columns == columns.size:
+    cdef bint is_whole = move.chunk_rows == rows.size and move.chunk_columns == columns.size
+    if move.interleaved > 1 or (move.outer_axes and is_whole):
         run = axes[move.outer_axes - 1]
         run.size = min(most, run.size - index % run.size)
     index = take_chunk(&columns, move.chunk_columns, index // move.interleaved, &chunk)

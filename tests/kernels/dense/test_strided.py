@@ -43,7 +43,7 @@ def test_short_axes_beside_a_long_one(data, shape, length, size):
 @pytest.mark.parametrize("size", [1, 4, 8, 16])
 @pytest.mark.parametrize("axes", [(0, 1, 2), (0, 2, 1), (1, 0, 2), (1, 2, 0), (2, 0, 1), (2, 1, 0)])
 def test_large_transposes(size, axes):
-    for shape in (5, 131, 203), (90, 301, 3), (16, 47, 64):
+    for shape in (5, 131, 203), (90, 301, 3), (16, 47, 64), (601, 9, 3), (2, 128, 37):
         x = items(shape, size)
         expected = x.transpose(axes)
         check_copy([x], [(0, View.whole(shape).transposed(axes), View.whole(expected.shape))], expected)
