@@ -5,12 +5,13 @@ import operator
 
 import numpy as np
 
-from tfthaw.graph import ops
+from tfthaw.graph import guards, ops, sizes
 from tfthaw.graph.ir import Node, Value
 from tfthaw.kernels import dtypes
-from tfthaw.kernels.dtypes import INT64
+from tfthaw.kernels.dtypes import INT32, INT64
 
 LONGEST_UNROLLED_AXIS = 16
+MOST_BYTES_IN_INT32 = 2**23
 
 
 def has_other_form(node: Node) -> bool:
@@ -27,7 +28,9 @@ def in_other_form(node: Node, x: Value) -> Value:
 
 
 def _integer_mean(x: Value, reduction: str, axes: tuple[int, ...], keep_dims: bool) -> Value:
-    total = ops.reduce(ops.cast(x, dtype=INT64), reduction="sum", axes=axes, keep_dims=keep_dims)
+    terms = sizes.product([x.sizes[axis] for axis in axes])
+    wide = INT32 if x.dtype.itemsize == 1 and guards.can_assume_at_most(terms, MOST_BYTES_IN_INT32) else INT64
+    total = ops.cast(ops.reduce(ops.cast(x, dtype=wide), reduction="sum", axes=axes, keep_dims=keep_dims), dtype=INT64)
     count = ops.apply("maximum", ops.as_index(ops.total([ops.dim(x, axis) for axis in axes])), 1)
     return ops.cast(ops.apply("div", total, count), dtype=x.dtype)
 

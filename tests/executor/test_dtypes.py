@@ -169,6 +169,11 @@ def test_means_of_integers(both, dtype, axes):
     np.testing.assert_array_equal(*both(lambda x: ops.reduce(x, reduction="mean", axes=axes), integers(dtype, 5, 9, 4)))
 
 
+def test_a_mean_of_more_bytes_than_int32_can_add_up(both):
+    result, _ = both(lambda x: ops.reduce(x, reduction="mean", axes=(0, 1)), np.full((3000, 3000), 255, np.uint8))
+    assert result == 255
+
+
 @pytest.mark.parametrize("reduction", ["sum", "mean", "prod"])
 def test_complex_reductions_along_a_short_axis(both, reduction):
     z = normal("float64", 9, 5, 6).view(complex)
