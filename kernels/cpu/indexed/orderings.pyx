@@ -16,6 +16,7 @@ cdef enum:
     GLANCE = 32  # elements that are compared with the threshold at once
     HANDFUL = 4  # of the largest, which a short row gives sooner without branches
     SHORT_ROW = 64  # elements for each of them
+    CHAINS = 4
     SEARCHES = 8  # that go on side by side
     COUNTED = 256  # values that are compared with each element of a short row in turn
 
@@ -141,12 +142,22 @@ cdef inline void select_handful(Item* items, const number* x, Py_ssize_t length,
 
 
 cdef inline Py_ssize_t select_one(const number* x, Py_ssize_t length) noexcept nogil:
-    cdef uint64_t best = key_of(x[0]), key
-    cdef Py_ssize_t place = 0, i
-    for i in range(1, length):
-        key = key_of(x[i])
-        place, best = place + ((i - place) & -<Py_ssize_t>(key < best)), min(key, best)
-    return place
+    """The value first and then its place: only the end of the second loop is hard to foresee."""
+    cdef number[CHAINS] best
+    cdef Py_ssize_t i, chain, unordered = 0
+    cdef number value
+    for chain in range(CHAINS):
+        best[chain] = x[0]
+    for i from 0 <= i < length by CHAINS:
+        for chain in range(CHAINS):
+            value = x[min(i + chain, length - 1)]
+            best[chain] = value if value > best[chain] else best[chain]
+            if number is float or number is double:
+                unordered |= value != value
+    value, i = max(max(best[0], best[1]), max(best[2], best[3])), 0
+    while (key_of(x[i]) != 0) if unordered else (x[i] != value):
+        i += 1
+    return i
 
 
 cdef Status top_k(
@@ -158,7 +169,7 @@ cdef Status top_k(
     if items == NULL:
         return NO_MEMORY
     for row in range(start, stop):
-        if sizeof(number) > 4 and k == 1 and length <= SHORT_ROW:
+        if k == 1 and length <= 2 * SHORT_ROW and (length > 2 * CHAINS or sizeof(number) > 4):
             items[0].index = select_one(x + row * length, length)
         elif sizeof(number) > 4 or k > HANDFUL or length > SHORT_ROW * k:
             select_largest(items, room, x + row * length, length, k)
