@@ -22,10 +22,8 @@ from tfthaw.conformance.engines.reference.tensorflow_local import LocalTensorFlo
 from tfthaw.conformance.model_under_test import ModelUnderTest
 from tfthaw.conformance.reports.text import reason
 
-SECONDS = 0.25
 
-
-def time_engines(function: Function, *arrays: Array) -> dict[str, float]:
+def time_engines(function: Function, *arrays: Array, seconds: float = 0.25) -> dict[str, float]:
     """The time of each engine, if their results match."""
     v1: Any = tf.compat.v1
     with tf.Graph().as_default() as graph:
@@ -42,7 +40,7 @@ def time_engines(function: Function, *arrays: Array) -> dict[str, float]:
     engines: dict[str, Engine] = {"tensorflow": reference, OURS: NativeEngine(model, init)}
     for engine in engines.values():
         engine.reset()
-    return {name: median_seconds(engine.prepare(fetches, feeds), SECONDS) for name, engine in engines.items()}
+    return {name: median_seconds(engine.prepare(fetches, feeds), seconds) for name, engine in engines.items()}
 
 
 def main() -> int:
