@@ -1,9 +1,10 @@
 """One set of feeds and fetches, with all that is kept from run to run for it."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
+from tfthaw.contexts import setting
 from tfthaw.errors import Error, InputError, ShapeError
 from tfthaw.executor.backend import PlanContext
 from tfthaw.executor.caches import BoundedCache
@@ -21,13 +22,8 @@ from tfthaw.kernels import dtypes
 RANKS_KEPT = 8
 
 
-@contextmanager
-def _comparing_any_shapes() -> Iterator[None]:
-    token = may_keep_rank.set(False)
-    try:
-        yield
-    finally:
-        may_keep_rank.reset(token)
+def _comparing_any_shapes() -> AbstractContextManager[None]:
+    return setting(may_keep_rank, False)
 
 
 class Request:

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tfthaw.contexts import setting
 from tfthaw.errors import UnsupportedError
 from tfthaw.graph import builder
 from tfthaw.graph.ir import Value
@@ -39,11 +40,8 @@ _target: ContextVar[Target] = ContextVar("target")
 def targeting(version: int, runtime: Runtime | None = None) -> Iterator[None]:
     """If the opset is too low, the error at the end names the highest that any node needs."""
     chosen = Target(version, runtime)
-    token = _target.set(chosen)
-    try:
+    with setting(_target, chosen):
         yield
-    finally:
-        _target.reset(token)
     if chosen.shortfall is not None:
         raise chosen.shortfall
 

@@ -8,12 +8,13 @@ Without `Assumptions`, only what is provable is answered. While a plan is made, 
 """
 
 import functools
-from collections.abc import Collection, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Hashable, Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from tfthaw.contexts import setting
 from tfthaw.graph import sizes
 from tfthaw.graph.sizes import Expression, Size, Symbol
 
@@ -127,13 +128,8 @@ _current: ContextVar[Assumptions | None] = ContextVar("assumptions", default=Non
 current = _current.get
 
 
-@contextmanager
-def assuming(assumptions: Assumptions | None) -> Iterator[None]:
-    token = _current.set(assumptions)
-    try:
-        yield
-    finally:
-        _current.reset(token)
+def assuming(assumptions: Assumptions | None) -> AbstractContextManager[None]:
+    return setting(_current, assumptions)
 
 
 def resolved(size: Size) -> Size:

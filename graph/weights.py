@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tfthaw.contexts import setting
 from tfthaw.graph.ir import Graph, Value
 from tfthaw.kernels.dtypes import Array
 
@@ -44,11 +45,8 @@ class Weights:
     def keeping(self) -> Iterator[object]:
         """Gives what keeps alive all that is shared or derived in the block."""
         kept: list[_Entry] = []
-        token = _kept.set(kept)
-        try:
+        with setting(_kept, kept):
             yield kept
-        finally:
-            _kept.reset(token)
 
     def _entry(self, array: Array) -> _Entry:
         key = array.dtype, array.shape, array.flat[:: array.size // SAMPLES + 1].tobytes()

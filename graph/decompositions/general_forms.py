@@ -4,10 +4,11 @@ An executor does better to wait, and to build the plain op once it knows. So a l
 `general_forms`, which is for an exporter: it has no run to wait for.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
+from tfthaw.contexts import setting
 from tfthaw.graph import ops
 from tfthaw.graph.ir import Value
 from tfthaw.graph.matching import made_by
@@ -18,13 +19,8 @@ from tfthaw.kernels import dtypes
 _wanted: ContextVar[bool] = ContextVar("general forms", default=False)
 
 
-@contextmanager
-def general_forms() -> Iterator[None]:
-    token = _wanted.set(True)
-    try:
-        yield
-    finally:
-        _wanted.reset(token)
+def general_forms() -> AbstractContextManager[None]:
+    return setting(_wanted, True)
 
 
 def are_wanted() -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from tfthaw.contexts import setting
 from tfthaw.graph.frontend.names import TensorName
 from tfthaw.graph.frontend.protocol import Frontend
 from tfthaw.graph.ir import Graph
@@ -17,11 +18,8 @@ _latest: ContextVar[dict[Frontend, tuple[object, Graph]] | None] = ContextVar("l
 
 @contextmanager
 def reusing_graphs() -> Iterator[None]:
-    token = _latest.set({})
-    try:
+    with setting(_latest, {}):
         yield
-    finally:
-        _latest.reset(token)
 
 
 def lowered(

@@ -1,9 +1,10 @@
 """The nodes that say what to differentiate, and how. None is left in a graph that is run or exported."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
+from tfthaw.contexts import setting
 from tfthaw.graph.builder import core_op, multiple_core_op
 from tfthaw.graph.ir import Effect, Value
 from tfthaw.graph.ops.lists import ListType
@@ -14,14 +15,9 @@ from tfthaw.kernels import dtypes
 _differentiating: ContextVar[bool] = ContextVar("differentiating", default=False)
 
 
-@contextmanager
-def differentiating() -> Iterator[None]:
+def differentiating() -> AbstractContextManager[None]:
     """Graphs that are built or copied in this block keep their markers. A copy made outside it drops them."""
-    token = _differentiating.set(True)
-    try:
-        yield
-    finally:
-        _differentiating.reset(token)
+    return setting(_differentiating, True)
 
 
 def is_differentiating() -> bool:

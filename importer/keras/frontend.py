@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfthaw import limits
+from tfthaw.contexts import setting
 from tfthaw.errors import Error, FormatError, GraphError, UnsupportedError
 from tfthaw.graph import builder, ops
 from tfthaw.graph.frontend.lowering import LOWERING_FAULTS, as_fault_of
@@ -35,11 +36,8 @@ class KerasFrontend(NodeTable):
     saved: Saved
 
     def lower(self, *arguments: Any, seed: int | None = None, **options: Any) -> Graph:
-        token = user_seed.set(seed)
-        try:
+        with setting(user_seed, seed):
             return super().lower(*arguments, seed=seed, **options)
-        finally:
-            user_seed.reset(token)
 
     @property
     def variable_nodes(self) -> Mapping[str, str]:

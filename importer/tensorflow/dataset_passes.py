@@ -4,12 +4,13 @@ TensorFlow counts every iterator that is made of a shuffle, even one that is nev
 after its last pass, unless TensorFlow has optimised that away.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TypeVar
 
+from tfthaw.contexts import setting
 from tfthaw.graph import ops
 from tfthaw.graph.ir import Node, Value
 from tfthaw.graph.ops.stateful import state
@@ -23,14 +24,9 @@ is_optimised = ContextVar("is_optimised", default=True)
 _held: ContextVar[dict[Value, Value] | None] = ContextVar("held", default=None)
 
 
-@contextmanager
-def optimising(is_on: bool) -> Iterator[None]:
+def optimising(is_on: bool) -> AbstractContextManager[None]:
     """Whether TensorFlow optimises the pipelines that are read here."""
-    token = is_optimised.set(is_on)
-    try:
-        yield
-    finally:
-        is_optimised.reset(token)
+    return setting(is_optimised, is_on)
 
 
 def counts_passes(node: Node) -> bool:
@@ -83,11 +79,8 @@ class Passes:
             result = build(), self.numbers()
             self.go_to(outside)
             return result
-        token = _held.set((_held.get() or {}) | dict(zip(self.counters, numbers, strict=True)))
-        try:
+        with setting(_held, (_held.get() or {}) | dict(zip(self.counters, numbers, strict=True))):
             return build(), self.numbers()
-        finally:
-            _held.reset(token)
 
     def end_repeat(self, count: int, is_used_up: Value) -> None:
         if count and not (is_optimised.get() and (self.is_shuffle or count == 1)):

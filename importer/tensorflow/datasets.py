@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 from tfthaw import limits
+from tfthaw.contexts import setting
 from tfthaw.errors import LimitError, ShapeError, UnsupportedError
 from tfthaw.graph import builder, ops
 from tfthaw.graph.decompositions.resampling import clamp
@@ -202,11 +203,8 @@ _memory: ContextVar[_Memory | None] = ContextVar("memory", default=None)
 @contextmanager
 def remembering(handle: Value, key: Value) -> Iterator[None]:
     """For a dataset that is built again for each element taken: it goes through its input `once` for each key."""
-    token = _memory.set(_Memory(handle, key, builder.current()))
-    try:
+    with setting(_memory, _Memory(handle, key, builder.current())):
         yield
-    finally:
-        _memory.reset(token)
 
 
 def _may_differ(node: Node) -> bool:
@@ -307,7 +305,11 @@ def as_captured(value: Value) -> Value:
     """TensorFlow does not optimise a dataset that a function captures."""
     if not is_reshuffled(value):
         return shared(value)
-    start = optimising(False)(lambda wanted: Value(dataset_of(value, wanted)))
+
+    def start(wanted: Value) -> Value:
+        with optimising(False):
+            return Value(dataset_of(value, wanted))
+
     return Value(Lazy(start, replace(passes_of([value]), in_loops=True)))
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tfthaw import limits
+from tfthaw.contexts import setting
 from tfthaw.errors import FormatError, LimitError
 from tfthaw.graph import builder
 from tfthaw.graph.frontend.names import DEFAULT_SIGNATURE, Signature, TensorName
@@ -199,11 +200,8 @@ class TFLiteFrontend(NodeTable):
         return Translator(self.source, self._resources, self._states, self.arithmetic, seed)
 
     def lower(self, *arguments: Any, seed: int | None = None, **options: Any) -> Graph:
-        token = _translator.set(self._translating(seed))
-        try:
+        with setting(_translator, self._translating(seed)):
             return super().lower(*arguments, seed=seed, **options)
-        finally:
-            _translator.reset(token)
 
     def start_up(self, run: Callable[[Graph], object], seed: int | None = None) -> None:
         translator = self._translating(seed)

@@ -1,9 +1,9 @@
 """The marker by which an export knows that a tensor was rounded to a quantised grid. No graph that runs has one."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
+from tfthaw.contexts import setting
 from tfthaw.graph.builder import core_op
 from tfthaw.graph.ir import Value
 from tfthaw.graph.types import Type
@@ -12,13 +12,8 @@ _marking: ContextVar[bool] = ContextVar("marking quantisation", default=False)
 is_marking = _marking.get
 
 
-@contextmanager
-def marking_quantisation() -> Iterator[None]:
-    token = _marking.set(True)
-    try:
-        yield
-    finally:
-        _marking.reset(token)
+def marking_quantisation() -> AbstractContextManager[None]:
+    return setting(_marking, True)
 
 
 @core_op(None)
