@@ -81,6 +81,16 @@ def test_positions_and_gradients_of_pooling(data, rank, images, channels):
         np.testing.assert_allclose(result, expected, rtol=0, atol=1e-13)
 
 
+@pytest.mark.parametrize("channels", [2, 10, 40])
+@pytest.mark.parametrize("values", [(-np.inf, np.nan), (-np.inf, np.nan, 0, -0.0), (*range(40), np.inf, np.nan)])
+def test_wide_windows_hand_the_gradient_to_their_first_maximum(channels, values):
+    x = np.random.default_rng(0).choice(np.float32(values), (1, 23, 31, channels))
+    geometry = {"window": (7, 5), "strides": (1, 2), "padding": "same"}
+    gradient = normal(1, 23, 16, channels)
+    expected = pooling.pool_gradient(x, gradient, reduction="max", **geometry)
+    check(PoolGradient("max", x.shape, Window((7, 5), (1, 2), padding="same")), [x, gradient], expected)
+
+
 @seeded
 @given(st.integers(0, 90), st.integers(1, 70), st.integers(0, 9), st.sampled_from([0.5, 0.75, 1, 0.3, -2]))
 def test_response_norm(rows, length, radius, beta):

@@ -2,7 +2,7 @@
 
 from libc.float cimport FLT_MAX
 from libc.math cimport INFINITY
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport INT32_MAX, int32_t, int64_t
 from libc.string cimport memcpy, memset
 
 from tfthaw.kernels.cpu.runtime.kernel cimport NO_MEMORY, OK, Status
@@ -11,14 +11,14 @@ from tfthaw.kernels.cpu.simd.images.geometry cimport (
     Geometry, Stack, Sweep, Taps, line_of, output_lines, outputs_inside, read_window, sized, stack_under,
     tap_count, taps_inside,
 )
-from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, ceil_div, divide
+from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, ceil_div, divide, round_up
 from tfthaw.kernels.cpu.simd.vectors.vector cimport (
-    LANES, equal, larger, less, load_up_to, select, splat, splat_int, store_up_to, vfloat, vint,
+    LANES, bits, equal, from_bits, lane_numbers, larger, less, load, load_up_to, select, splat, splat_int, store,
+    store_up_to, vfloat, vint,
 )
 
 cdef enum:
     CHAINS = 4  # independent accumulators
-    FEW_CHANNELS = 4  # so many go faster as scalars: a partial store holds up the load of the next pixel
 
 ctypedef fused real:
     float
@@ -136,6 +136,10 @@ cdef inline bint goes_by_axes(const Geometry* g) noexcept nogil:
     return tap_count(g) >= 2 * (g.z.taps * g.y.taps * g.x.stride + g.x.taps)
 
 
+cdef inline vint pick(vint mask, vint where_set, vint elsewhere) noexcept nogil:
+    return (mask & where_set) | (~mask & elsewhere)
+
+
 cdef inline Peaks find_peaks(const Geometry* g, const float* images, const Box* box, Py_ssize_t count) noexcept nogil:
     cdef vfloat best = load_up_to(images + offset_of(g, box, 0), count), value
     cdef Peaks peaks
@@ -147,8 +151,8 @@ cdef inline Peaks find_peaks(const Geometry* g, const float* images, const Box* 
             for j in range(box.width):
                 value = load_up_to(images + offset_of(g, box, lines_on(g, k, i)) + j * g.x.dilation * g.channels, count)
                 is_better, best = less(best, value), larger(value, best)
-                peaks.lines = (is_better & splat_int(lines_on(g, k, i))) | (~is_better & peaks.lines)
-                peaks.columns = (is_better & splat_int(j * g.x.dilation)) | (~is_better & peaks.columns)
+                peaks.lines = pick(is_better, splat_int(lines_on(g, k, i)), peaks.lines)
+                peaks.columns = pick(is_better, splat_int(j * g.x.dilation), peaks.columns)
     return peaks
 
 
@@ -239,144 +243,4 @@ cdef class ArgPool(Pool):
         return OK
 
 
-cdef inline vint equal_ints(vint lanes, int number) noexcept nogil:
-    """A mask, for numbers that are not negative."""
-    return ((lanes ^ splat_int(number)) - splat_int(1)) >> 31
-
-
-cdef inline void hand_back(
-    Fold fold, const Geometry* g, float* out, const float* images, const Box* box, vfloat gradient, Py_ssize_t count,
-    Py_ssize_t start, Py_ssize_t stop,
-) noexcept nogil:
-    """Add the shares of a box's pixels, as far as they are in the lines from `start` to `stop`."""
-    cdef Peaks peaks
-    cdef vfloat share = gradient / splat(box.depth * box.height * box.width), of_line
-    cdef Py_ssize_t k, i, j, lines
-    cdef float* pixel
-    if fold == MAX:
-        peaks = find_peaks(g, images, box, count)
-    for k in range(box.depth):
-        for i in range(box.height):
-            lines = lines_on(g, k, i)
-            if not start <= box.line + lines < stop:
-                continue
-            pixel = out + offset_of(g, box, lines)
-            if fold == MAX:
-                of_line = select(equal_ints(peaks.lines, lines), gradient, splat(0))
-            for j in range(box.width):
-                if fold == MAX:
-                    share = select(equal_ints(peaks.columns, j * g.x.dilation), of_line, splat(0))
-                store_up_to(pixel, load_up_to(pixel, count) + share, count)
-                pixel += g.x.dilation * g.channels
-
-
-cdef inline void hand_back_scalars(
-    Fold fold, const Geometry* g, real* out, const real* images, Box box, const real* gradient,
-    Py_ssize_t start, Py_ssize_t stop,
-) noexcept nogil:
-    """The same for all channels of a line of boxes."""
-    cdef Py_ssize_t channels = g.channels, x, channel, peak, k, i
-    cdef real share
-    cdef real* pixel
-    for x in range(g.x.outputs):
-        move_box(g, &box, x)
-        for channel in range(channels if fold == MAX else 0):
-            peak = find_peak(g, images + channel, &box)
-            if start * g.x.inputs <= peak < stop * g.x.inputs:
-                out[peak * channels + channel] += gradient[channel]
-        share = <real>1 / (box.depth * box.height * box.width)
-        for k in range(0 if fold == MAX else box.depth):
-            for i in range(box.height):
-                pixel = out + offset_of(g, &box, lines_on(g, k, i))
-                for _ in range(box.width if start <= box.line + lines_on(g, k, i) < stop else 0):
-                    if channels <= FEW_CHANNELS:
-                        for channel in range(FEW_CHANNELS):  # a constant, so that it is unrolled
-                            if channel < channels:
-                                pixel[channel] += gradient[channel] * share
-                    else:
-                        for channel in range(channels):
-                            pixel[channel] += gradient[channel] * share
-                    pixel += g.x.dilation * channels
-        gradient += channels
-
-
-cdef void hand_back_line(
-    Fold fold, const Geometry* geometry, float* out, const float* images, Box box, const float* gradients,
-    Py_ssize_t start, Py_ssize_t stop,
-) noexcept nogil:
-    cdef Geometry g = geometry[0]
-    cdef Py_ssize_t x, channel, count
-    cdef vfloat gradient
-    if g.channels <= FEW_CHANNELS:
-        hand_back_scalars(fold, &g, out, images, box, gradients, start, stop)
-        return
-    for x in range(g.x.outputs):
-        move_box(&g, &box, x)
-        for channel from 0 <= channel < g.channels by LANES:
-            count = g.channels - channel
-            gradient = load_up_to(gradients + x * g.channels + channel, count)
-            if fold == MAX:
-                hand_back(MAX, &g, out + channel, images + channel, &box, gradient, count, start, stop)
-            else:
-                hand_back(SUM, &g, out + channel, NULL, &box, gradient, count, start, stop)
-
-
-cdef void hand_back_by_axes(
-    const Geometry* g, float* out, float* shares, Box box, const float* gradients, Py_ssize_t start, Py_ssize_t stop
-) noexcept nogil:
-    """The gradient of means: across into one line of `shares`, and from there down."""
-    cdef Py_ssize_t size = g.x.inputs * g.channels, line, k, i, j
-    memset(shares, 0, size * sizeof(float))
-    hand_back_line(SUM, g, shares, NULL, Box(0, 0, 1, 1, 0), gradients, 0, 1)
-    for j in range(size):
-        shares[j] /= box.depth * box.height
-    for k in range(box.depth):
-        for i in range(box.height):
-            line = box.line + lines_on(g, k, i)
-            for j in range(size if start <= line < stop else 0):
-                out[line * size + j] += shares[j]
-
-
-cdef class PoolGradient(Pool):
-    """A unit of work is a line of the result. Windows that span two tasks' lines are looked at by both."""
-
-    def __init__(self, str function, shape, window, bint is_double=False):
-        super().__init__(function, shape, window)
-        self.is_double = is_double
-
-    cdef double prepare(self, void* memory, const Py_ssize_t* sizes) noexcept nogil:
-        cdef Geometry g = sized(self.geometry, sizes)
-        return divide_windows(memory, g, g.images * g.z.inputs * g.y.inputs * has_pixels(&g), 5)
-
-    cdef Status run_range(self, const Work* work, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-        cdef Geometry g = (<const Setup*>work).geometry
-        cdef const float* images = <float*>operands[0]
-        cdef const float* gradients = <float*>operands[self.fold == MAX]
-        cdef float* out = <float*>operands[1 + (self.fold == MAX)]
-        cdef Py_ssize_t inputs = g.z.inputs * g.y.inputs, outputs = g.z.outputs * g.y.outputs
-        cdef Py_ssize_t line_size = g.x.inputs * g.channels * (1 + self.is_double), cleared = start  # in floats
-        cdef Py_ssize_t line, end, first
-        cdef bint by_axes = self.fold != MAX and g.z.taps * g.y.taps > 2 and g.x.taps > g.x.stride
-        cdef float* shares = <float*>scratch(by_axes * line_size * sizeof(float))
-        cdef Box box
-        if shares == NULL:
-            return NO_MEMORY
-        for line in range(start // inputs * outputs, ceil_div(stop, inputs) * outputs):
-            box = box_under(&g, line)
-            end = min(box.line + lines_on(&g, box.depth - 1, box.height - 1) + 1, stop)
-            if end <= start or box.line >= stop:
-                continue
-            if cleared < end:
-                memset(out + cleared * line_size, 0, (end - cleared) * line_size * sizeof(float))
-                cleared = end
-            first = line * g.x.outputs * g.channels
-            if self.is_double:
-                hand_back_scalars(
-                    self.fold, &g, <double*>out, <double*>images, box, <double*>gradients + first, start, stop
-                )
-            elif by_axes:
-                hand_back_by_axes(&g, out, shares, box, gradients + first, start, stop)
-            else:
-                hand_back_line(self.fold, &g, out, images, box, gradients + first, start, stop)
-        memset(out + cleared * line_size, 0, (stop - cleared) * line_size * sizeof(float))
-        return OK
+include "pooling_gradients.pxi"
