@@ -19,7 +19,7 @@ from tfthaw.kernels.cpu.runtime.kernel import Kernel
 from tfthaw.kernels.cpu.runtime.views import View
 from tfthaw.kernels.cpu.runtime.windows import Window
 from tfthaw.kernels.cpu.simd.images import depthwise, winograd
-from tfthaw.kernels.cpu.simd.images.conv import Conv
+from tfthaw.kernels.cpu.simd.images.conv import Conv, RowConv, pack_rows, rows_pay
 from tfthaw.kernels.cpu.simd.images.conv_gradient import FilterGradient
 from tfthaw.kernels.cpu.simd.lines.normalize import LayerNorm
 from tfthaw.kernels.cpu.simd.products.matmul import BatchMatMul, MatMul
@@ -121,9 +121,13 @@ def _convolution_by_operand(found: Product) -> Kernel:
     groups, filters, epilogue = found.root.attrs["groups"], (*window.size, depth, outputs), found.epilogue
     if _suits_depthwise(found.root):
         return depthwise.DepthwiseConv(shape, window, filters, epilogue)
-    if groups == 1 and len(shape) == 4 and winograd.pays(tuple(map(guards.estimate, shape)), window, outputs):
-        return winograd.WinogradConv(shape, window, filters, epilogue, lambda at: Conv(at, window, filters, epilogue))
-    return Conv(shape, window, filters, epilogue)
+    likely = tuple(map(guards.estimate, shape))
+    direct = functools.partial(Conv, window=window, weights=filters, epilogue=epilogue)
+    if groups == 1 and len(shape) == 4 and winograd.pays(likely, window, outputs):
+        return winograd.WinogradConv(shape, window, filters, epilogue, direct)
+    if groups == 1 and rows_pay(likely, window, outputs):
+        return RowConv(shape, window, filters, epilogue, direct)
+    return direct(shape)
 
 
 def _separable(found: Product, context: MatchContext) -> KernelCall | None:
@@ -169,14 +173,18 @@ def _convolution(found: Product, context: MatchContext) -> Kernel:
             weights, found.key("depthwise", window.size), lambda: (filters * found.affine.scale).astype(FLOAT32, "C")
         )
         return depthwise.DepthwiseConv(shape, window, taps, found.epilogue)
-    scale, epilogue = found.scale, found.epilogue
-    if groups == 1 and winograd.pays(tuple(map(guards.estimate, shape)), window, outputs):
+    scale, epilogue, likely = found.scale, found.epilogue, tuple(map(guards.estimate, shape))
+    if groups == 1 and winograd.pays(likely, window, outputs):
         points = derive(weights, found.key("winograd"), lambda: _transformed(filters, scale))
         if points is not None:
             packed = derive(weights, found.key("spare"), lambda: functools.cache(lambda: PackedWeights(filters, scale)))
             return winograd.WinogradConv(
                 shape, window, points, epilogue, lambda at: Conv(at, window, packed(), epilogue)
             )
+    if groups == 1 and rows_pay(likely, window, outputs):
+        rows = derive(weights, found.key("rows", window.size), lambda: pack_rows(filters, scale))
+        if rows is not None:
+            return RowConv(shape, window, rows, epilogue)
     return Conv(
         shape,
         window,

@@ -19,7 +19,7 @@ from tests.kernels.dense.references import (
 from tfthaw.errors import ShapeError
 from tfthaw.kernels.cpu.neural.convolution import conv, conv_filter_gradient, conv_input_gradient
 from tfthaw.kernels.cpu.runtime.windows import Window
-from tfthaw.kernels.cpu.simd.images.conv import Conv
+from tfthaw.kernels.cpu.simd.images.conv import Conv, RowConv, pack_rows
 from tfthaw.kernels.cpu.simd.images.conv_gradient import FilterGradient
 from tfthaw.kernels.cpu.simd.images.depthwise import DepthwiseConv, suits
 from tfthaw.kernels.cpu.simd.images.double_depthwise import DoubleDepthwise
@@ -71,6 +71,8 @@ def test_only_finite_weights_add_nothing_on_the_padding(weight):
         expected = convolve(x, SAME, weights, 1)
     check(Conv(x.shape, SAME, PackedWeights(weights), Epilogue()), [x], expected)
     check(Conv(x.shape, SAME, weights.shape, Epilogue()), [x, weights], expected)
+    direct = partial(Conv, window=SAME, weights=weights.shape)
+    check(RowConv(x.shape, SAME, weights.shape, Epilogue(), direct), [x, weights], expected)
 
 
 common_windows = st.builds(
@@ -222,11 +224,27 @@ def test_an_impossible_window_is_refused(window):
 
 
 @seeded
-@given(
-    windows | common_windows, st.integers(1, 150), st.sampled_from([(1, 1), (1, 2), (1, 4), (3, 3), (3, 6)]), endings
-)
-def test_several_pixels_to_a_vector(window, width, channels, ending):
-    (groups, outputs), window = channels, window._replace(strides=(window.strides[0], 1))
+@given(windows | common_windows, st.integers(1, 150), st.integers(1, 15), st.sampled_from([1, 1, 2, 4]), endings)
+def test_fewer_channels_than_a_vector(window, width, groups, multiplier, ending):
+    outputs = groups * multiplier
     x, weights = normal(2, 9, width, groups), filter_of(window, 1, outputs)
     kernel = partial(DepthwiseConv, x.shape, window, weights)
     check_with_epilogue(kernel, [x], convolve(x, window, weights, groups), ending)
+
+
+def test_a_line_is_not_copied_with_vast_padding():
+    x, weights, far = normal(1, 2, 5, 3), normal(1, 1, 1, 3), 10**12
+    expected = np.pad(x[:, :, :1] * weights[0], [(0, 0), (0, 0), (1, 1), (0, 0)])
+    check(DepthwiseConv(x.shape, Window((1, 1), (1, far), padding=((0, 0), (far, far))), weights), [x], expected)
+
+
+@seeded
+@given(st.data(), st.integers(2, 3), st.integers(1, 300), channels, st.sampled_from([1, 2, 3, 10, 40]), endings)
+def test_taps_as_columns(data, rank, width, inputs, outputs, ending):
+    size, strides, dilations = (data.draw(st.tuples(*[st.integers(1, most)] * rank)) for most in (5, 3, 3))
+    padding = data.draw(st.just("same") | st.tuples(*[pairs(st.integers(0, 9))] * rank))
+    window = Window(size, strides, dilations, padding)
+    x, weights = normal(2, *[13] * (rank - 1), 12 + width, inputs), filter_of(window, inputs, outputs)
+    expected = conv(x.astype(float), weights, groups=1, strides=strides, dilations=dilations, padding=padding)
+    check_with_epilogue(partial(RowConv, x.shape, window, pack_rows(weights, None)), [x], expected, ending)
+    check_with_epilogue(partial(RowConv, x.shape, window, weights.shape), [x, weights], expected, ending)

@@ -1,10 +1,11 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tfthaw.kernels.cpu.runtime.views import Size
 from tfthaw.kernels.cpu.runtime.windows import Window
 from tfthaw.kernels.cpu.simd.products.epilogue import Epilogue
 from tfthaw.kernels.cpu.simd.products.packing import PackedWeights
 from tfthaw.kernels.cpu.simd.ranges import RangeKernel
+from tfthaw.kernels.dtypes import Array
 
 class Conv(RangeKernel):
     """Operands: images or volumes of `shape`, the residual if the epilogue has one, and the output.
@@ -15,3 +16,24 @@ class Conv(RangeKernel):
     def __init__(
         self, shape: Sequence[Size], window: Window, weights: PackedWeights | tuple[int, ...], epilogue: Epilogue = ...
     ) -> None: ...
+
+class RowConv(RangeKernel):
+    """As `Conv` for one group, with `weights` from `pack_rows`. Its products have a row of the filter as their columns.
+
+    `direct` makes the kernel, for given sizes, that takes over if a filter that is an operand is not finite.
+    """
+
+    def __init__(
+        self,
+        shape: Sequence[Size],
+        window: Window,
+        weights: PackedWeights | tuple[int, ...],
+        epilogue: Epilogue,
+        direct: Callable[[Sequence[int]], Conv] | None = None,
+    ) -> None: ...
+
+def rows_pay(shape: Sequence[int], window: Window, outputs: int) -> bool:
+    """Whether `RowConv` is likely to be faster than `Conv`."""
+
+def pack_rows(filters: Array, scale: Array | None) -> PackedWeights | None:
+    """None unless the scaled filter is finite."""

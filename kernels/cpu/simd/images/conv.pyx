@@ -3,6 +3,8 @@
 
 from math import prod
 
+import numpy as np
+
 from tfthaw.errors import ShapeError
 from tfthaw.kernels.cpu.simd.products.epilogue import PLAIN
 
@@ -10,9 +12,9 @@ cimport cython
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset
 
-from tfthaw.kernels.cpu.runtime.kernel cimport NO_MEMORY, OK, Status
+from tfthaw.kernels.cpu.runtime.kernel cimport BAD_VALUE, NO_MEMORY, OK, Status
 from tfthaw.kernels.cpu.runtime.pool cimport scratch
-from tfthaw.kernels.cpu.simd.products.epilogue cimport Epilogue
+from tfthaw.kernels.cpu.simd.products.epilogue cimport Epilogue, activate
 from tfthaw.kernels.cpu.simd.images.geometry cimport (
     Geometry, Stack, Sweep, Taps, inside, line_of, output_lines, outputs_inside, read_window, sized, stack_under,
     tap_count, taps_inside,
@@ -21,10 +23,12 @@ from tfthaw.kernels.cpu.simd.lines.reductions cimport is_finite
 from tfthaw.kernels.cpu.simd.products.packing cimport (
     PANEL, TILE_ROWS, pack_panel, packed_columns, panel_width
 )
-from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, divide, round_up
+from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, ceil_div, divide, even_step, round_up
 from tfthaw.kernels.cpu.simd.products.tiles cimport (
     BLOCK_ROWS, Grid, Left, Piece, Result, make_grid, multiply, next_piece, plain_rows, result_at, shifted, slot,
 )
+from tfthaw.kernels.cpu.simd.strided cimport Axis, copy_matrix
+from tfthaw.kernels.cpu.simd.vectors.vector cimport LANES, clamp, load, load_up_to, splat, store_up_to, vfloat
 
 cdef enum:
     FEW_CHANNELS = 32  # up to here, one tap is too short a run, and a whole row of the filter is read as one
@@ -280,3 +284,6 @@ cdef class Conv(PackedConv):
                 memcpy(patch[0] + first, corner + first, (end - first) * sizeof(float))
                 entry[i * TILE_ROWS] = patch[0]
             corner += g.y.dilation * g.x.inputs * g.channels
+
+
+include "conv_rows.pxi"
