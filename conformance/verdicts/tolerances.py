@@ -60,7 +60,7 @@ class Tolerances:
         if self != Tolerances() or tolerance == EXACT:
             return tolerance
         size = largest_size(expected)
-        atol = tolerance.atol * min(10.0 ** math.ceil(math.log10(size)), 1) if size else 0
+        atol = tolerance.atol * 10.0 ** math.ceil(math.log10(min(size, 1))) if size else 0
         return Tolerance(tolerance.rtol, max(atol, _UNDERFLOWS.get(expected.dtype.name, _FLOAT32_UNDERFLOW)))
 
 

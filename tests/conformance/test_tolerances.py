@@ -59,3 +59,10 @@ def test_tolerances_follow_the_dtype_and_never_loosen_integers():
     assert rtols == sorted(set(rtols), reverse=True)
     assert Tolerances(rtol=0.5).of(dtypes.FLOAT32) == Tolerance(0.5, 1e-5)
     assert Tolerances(0.5, 9).of(dtypes.INT32) == EXACT
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.complex128])
+def test_the_lowest_number_keeps_the_default_tolerance(dtype):
+    """It stands for an empty segment's maximum."""
+    lowest = np.array([np.finfo(dtype).min, 0], dtype)
+    assert Tolerances().scaled_to(lowest) == default_tolerance(lowest.dtype)
