@@ -38,10 +38,10 @@ def kernel_function(node: Node) -> str | None:
 
 def may_fail(node: Node) -> bool:
     """Such a node ends its chain, so that the error names it."""
-    divisor = node.inputs[-1]
-    return (
-        node.operation in DIVISIONS and is_integer(divisor.dtype) and (divisor.const is None or not divisor.const.all())
-    )
+    last = node.inputs[-1]
+    if node.operation not in (*DIVISIONS, "pow") or not is_integer(last.dtype):
+        return False
+    return last.const is None or bool((last.const < 0 if node.operation == "pow" else last.const == 0).any())
 
 
 @functools.lru_cache(maxsize=1024)

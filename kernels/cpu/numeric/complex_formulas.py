@@ -42,6 +42,11 @@ def _exponential(z: Complex) -> Complex:
     return Complex(root * angle.apply("cos") * root, angle.where(angle.equals(0), root * angle.apply("sin") * root))
 
 
+def _direction(z: Complex) -> Complex:
+    modulus = _modulus(z)
+    return Complex(*(z.real.like(0).where(modulus.equals(0), part / modulus) for part in z))
+
+
 def _reciprocal(z: Complex) -> Complex:
     return _quotient(Complex(z.real.like(1), z.real.like(0)), z)
 
@@ -134,6 +139,7 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "reciprocal": _reciprocal,
     "rsqrt": lambda z: _reciprocal(_square_root(z)),
     "sigmoid": _sigmoid,
+    "sign": _direction,
     "sin": _circular(_sinh),
     "sinh": _sinh,
     "sqrt": _square_root,

@@ -13,10 +13,13 @@ from tfthaw.kernels.dtypes import Array, DType
 from tfthaw.kernels.host.textual import strings
 from tfthaw.kernels.host.textual.packed import takes_packed
 
+DIVISION_BY_ZERO = "integer division by zero"
+NEGATIVE_POWER = "integers cannot be raised to negative powers"
+
 
 def _check_divisor(divisor: Array) -> None:
     if dtypes.is_integer(divisor.dtype) and not divisor.all():
-        raise InputError("integer division by zero")
+        raise InputError(DIVISION_BY_ZERO)
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -48,7 +51,7 @@ def _remainder(function: Callable[[Array, Array], Any]) -> Callable[[Array, Arra
 
 def _power(a: Array, b: Array) -> Any:
     if dtypes.is_integer(b.dtype) and (b < 0).any():
-        raise InputError("integers cannot be raised to negative powers")
+        raise InputError(NEGATIVE_POWER)
     return np.power(a, b)
 
 

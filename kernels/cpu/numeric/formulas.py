@@ -118,7 +118,7 @@ _REAL: Formulas = _ORDERED | {
     "sign": _sign,
 }
 _INTEGER: Formulas = _REAL | {
-    **_instructions(*DIVISIONS, "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"),
+    **_instructions(*DIVISIONS, "pow", "bitwise_and", "bitwise_or", "bitwise_xor", "left_shift", "right_shift"),
     "rescale": lambda x, mantissa, shift: x.apply("rescale", mantissa, shift),  # which only int32 asks for
     "bitwise_not": lambda x: x.apply("bitwise_xor", -1),
 }

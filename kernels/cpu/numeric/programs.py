@@ -10,6 +10,7 @@ from tfthaw.errors import UnsupportedError
 from tfthaw.kernels import dtypes
 from tfthaw.kernels.cpu.numeric import formulas
 from tfthaw.kernels.cpu.numeric.assembly import INSTRUCTION, Assembly, Term, assign_registers, encode
+from tfthaw.kernels.cpu.numeric.elementwise import DIVISION_BY_ZERO, NEGATIVE_POWER
 from tfthaw.kernels.dtypes import DType
 
 UNARY = formulas.UNARY
@@ -67,6 +68,8 @@ class Program:
             results.append(result)
         terms = assembly.needed_for(results)
         registers = assign_registers(given + results, terms)
+        # Only the last step may be one that can fail.
+        self.failure = NEGATIVE_POWER if steps and steps[-1].function == "pow" else DIVISION_BY_ZERO
         self.input_dtypes = tuple(inputs)
         self.output_dtypes = tuple(dtypes.from_name(result.dtype) for result in results)
         self.registers = max(registers.values()) + 1

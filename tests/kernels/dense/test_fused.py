@@ -103,7 +103,7 @@ def samples(dtype):
 
 
 def rounds_otherwise(function, dtype):
-    return dtype.kind == "c" and function in ("mul", "square", "div", "reciprocal", "abs", "sqrt", "rsqrt")
+    return dtype.kind == "c" and function in ("mul", "square", "div", "reciprocal", "abs", "sqrt", "rsqrt", "sign")
 
 
 @pytest.mark.parametrize("function", ROUNDED_AS_NUMPY)
@@ -134,11 +134,12 @@ def test_integer_division(function, dtype, bits):
 
 
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
-@pytest.mark.parametrize("function", ["mul", "square", "div", "reciprocal", "abs", "exp"])
+@pytest.mark.parametrize("function", ["mul", "square", "div", "reciprocal", "abs", "exp", "sign"])
 def test_complex_functions(function, dtype):
     a, b = (normal(500, 2, seed=seed).view(np.complex64).ravel().astype(dtype) * 3 for seed in (1, 2))
     large = np.finfo(dtype).max / 4
     edges = {"abs": [0, large + 1j * large, complex(np.inf, np.nan)], "exp": [0, complex(-np.inf, np.inf), np.inf]}
+    edges["sign"] = [0, large - 1j * large, 1e-30j]
     a[:3] = edges.get(function, a[:3])
     if function == "div":
         a[:3], b[:3] = [1 + 1j, large, 1], [0, large + 1j * large, 2j]
@@ -177,6 +178,18 @@ def test_complex_functions_far_out_on_their_plateaus(function, dtype):
 def test_the_error_function_of_float64():
     x = np.concatenate([SPECIAL, np.linspace(-7, 7, 20_001), np.logspace(-300, 0, 999)])
     np.testing.assert_allclose(apply("erf", x), [math.erf(each) for each in x], 4 * np.finfo(float).eps, 5e-324)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int32", "uint32", "int64"])
+def test_powers_of_integers_wrap(dtype):
+    numbers = samples(np.dtype(dtype))
+    x, y = (np.tile(grid.ravel(), 9) for grid in np.meshgrid(numbers, numbers[numbers >= 0]))
+    wrapped = [pow(int(base), int(exponent), 2**64) for base, exponent in zip(x, y, strict=True)]
+    assert_same(apply("pow", x, y), np.array(wrapped, np.uint64).astype(dtype))
+    if numbers.min() < 0:
+        y[-1] = -1
+        with pytest.raises(InputError, match="negative powers"):
+            apply("pow", x, y)
 
 
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64])
@@ -343,7 +356,7 @@ def test_a_long_chain_needs_few_registers():
 
 
 def test_unsupported_arguments_are_refused():
-    assert result_dtype("pow", [INT32, INT32]) is None
+    assert result_dtype("exp", [INT32]) is None
     with pytest.raises(UnsupportedError, match=r"add\(float32, int32\)"):
         Program([FLOAT32, INT32], [Step("add", (0, 1))], [2])
 

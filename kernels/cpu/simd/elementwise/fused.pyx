@@ -86,6 +86,7 @@ cdef Py_ssize_t period(const Axis* axes, Py_ssize_t count) noexcept nogil:
 cdef class Elementwise(RangeKernel):
     cdef cnp.ndarray instruction_table
     cdef bytes item_table
+    cdef str failure
     cdef const Instruction* instructions
     cdef const char* item_sizes
     cdef Py_ssize_t instruction_count, input_count, operand_count, registers, widest_item, rank, cycles
@@ -96,7 +97,7 @@ cdef class Elementwise(RangeKernel):
         self.instruction_count, self.registers, self.rank = len(program.instructions), program.registers, len(shape)
         self.item_table = bytes([dtype.itemsize for dtype in program.input_dtypes + program.output_dtypes])
         self.item_sizes, self.operand_count = self.item_table, len(self.item_table)
-        self.widest_item = program.widest_item
+        self.widest_item, self.failure = program.widest_item, program.failure
         views = [view.broadcast(shape) for _, view in zip(program.input_dtypes, inputs, strict=True)]
         self.input_count, self.cycles = len(views), self.cycles_per_vector()
         self.sizes = (*shape, *[size for view in views for size in (view.offset, *view.strides)])
@@ -168,4 +169,4 @@ cdef class Elementwise(RangeKernel):
         return OK
 
     def recover(self, sizes, *operands):
-        raise InputError("integer division by zero")
+        raise InputError(self.failure)

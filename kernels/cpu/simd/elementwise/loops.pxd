@@ -2,7 +2,7 @@ cpdef enum Function:
     # With one argument, of float32. They are also the activations of an epilogue. Some take float64 too.
     NEG, ABS, SQUARE, SQRT, RSQRT, RECIPROCAL, FLOOR, CEIL, ROUND, RELU, CLAMP, LEAKY_RELU
     EXP, EXPM1, LOG, LOG1P, SIN, COS, TANH, SIGMOID, ERF, ERFC, SOFTPLUS, ELU, SWISH, HARD_SWISH, GELU, GELU_TANH
-    # Numbers. POW is for floats, and DIV rounds integers towards zero.
+    # Numbers. DIV rounds integers towards zero.
     DIV, POW, ADD, SUB, MUL, MAXIMUM, MINIMUM
     # Integers, and TRUNCATE_MOD for floats too
     FLOOR_DIV, FLOOR_MOD, TRUNCATE_MOD, BITWISE_AND, BITWISE_OR, BITWISE_XOR, LEFT_SHIFT, RIGHT_SHIFT
@@ -32,7 +32,7 @@ cdef void apply_unary(
 ) noexcept nogil
 
 # For all else. `type` is that of the arguments, but for SELECT's condition, which is `c`.
-# False if an integer is divided by zero.
+# False if an integer is divided by zero, or raised to a negative power.
 cdef bint apply(
     Function function, Type type, char* out, const char* a, const char* b, const char* c, Py_ssize_t count
 ) noexcept nogil

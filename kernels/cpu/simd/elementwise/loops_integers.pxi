@@ -1,5 +1,9 @@
 # The functions of int32 and int64. Part of loops.pyx.
 
+cdef enum:
+    POWER_BLOCK = 256
+
+
 cdef inline integer from_quotient(Function function, integer a, integer b, integer quotient) noexcept nogil:
     """The quotient is rounded towards zero."""
     cdef integer rest = a - quotient * b
@@ -27,6 +31,30 @@ cdef bint divide_integers(
     else:
         for i in range(count):
             out[i] = from_quotient(function, a[i], b[i], <integer>(<double>a[i] / <double>b[i]))
+    return True
+
+
+cdef bint integer_powers(integer* out, const integer* a, const integer* b, Py_ssize_t count) noexcept nogil:
+    """By squaring, a bit of all the exponents at a time."""
+    cdef integer[POWER_BLOCK] totals
+    cdef integer[POWER_BLOCK] squares
+    cdef integer bits = 0, one = 1
+    cdef Py_ssize_t start, size, i
+    cdef int bit
+    for i in range(count):
+        bits |= b[i]
+    if bits < 0:
+        return False
+    for start from 0 <= start < count by POWER_BLOCK:
+        size, bit = min(<Py_ssize_t>POWER_BLOCK, count - start), 0
+        for i in range(size):
+            totals[i], squares[i] = 1, a[start + i]
+        while bits >> bit:
+            for i in range(size):
+                totals[i] *= one + ((squares[i] - one) & -(b[start + i] >> bit & one))
+                squares[i] *= squares[i]
+            bit += 1
+        memcpy(out + start, totals, size * sizeof(integer))
     return True
 
 
@@ -66,6 +94,8 @@ cdef bint integer_arithmetic(
     elif function == RIGHT_SHIFT:
         for i in range(count):
             out[i] = a[i] >> min(max(b[i], zero), last_bit)
+    elif function == POW:
+        return integer_powers(out, a, b, count)
     else:
         return divide_integers(function, out, a, b, count)
     return True
