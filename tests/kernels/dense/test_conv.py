@@ -232,6 +232,22 @@ def test_fewer_channels_than_a_vector(window, width, groups, multiplier, ending)
     check_with_epilogue(kernel, [x], convolve(x, window, weights, groups), ending)
 
 
+@seeded
+@given(windows | common_windows, st.integers(40, 400), st.integers(0, 100), channels, st.integers(1, 2), endings)
+def test_long_lines_are_cut_into_stretches(window, width, margin, groups, multiplier, ending):
+    window = window._replace(padding=((2, 2), (margin, 100 - margin)))
+    x, weights = normal(1, 5, width, groups), filter_of(window, 1, groups * multiplier)
+    between, matrix = convolve(x, window, weights, groups), filter_of(Window(()), groups * multiplier, 19)
+    check_with_epilogue(partial(DepthwiseConv, x.shape, window, weights), [x], between, ending)
+
+    def separable(epilogue):
+        kernel = DepthwiseConv(x.shape, window, weights)
+        kernel.follow_with(PackedWeights(matrix), epilogue, 0)
+        return kernel
+
+    check_with_epilogue(separable, [x], between @ matrix, ending)
+
+
 def test_a_line_is_not_copied_with_vast_padding():
     x, weights, far = normal(1, 2, 5, 3), normal(1, 1, 1, 3), 10**12
     expected = np.pad(x[:, :, :1] * weights[0], [(0, 0), (0, 0), (1, 1), (0, 0)])

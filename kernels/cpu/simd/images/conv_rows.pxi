@@ -6,6 +6,8 @@
 cdef enum:
     MOST_ROW_COLUMNS = 512
     REACHES = 16  # in a unit of work, of which each multiplies one reach twice
+    MOST_REACHED = 4096  # products, between the first tap of a row and the last; a unit's must stay in cache
+    NEIGHBOURS = 4  # outputs that are added up together
     FEW_UNITS = 8  # of which an odd number would leave a thread idle for long
 
 cdef struct RowSetup:
@@ -20,6 +22,8 @@ def rows_pay(shape, window, outputs):
     (width, channels), taps, runs = shape[-2:], window.size[-1], prod(window.size[:-1])
     if taps == 1 or not 0 < taps * outputs <= MOST_ROW_COLUMNS:
         return False
+    if window.dilations[-1] > 1 and (taps - 1) * window.dilations[-1] * taps * outputs > MOST_REACHED:
+        return False
     (*planes, places), vectors = window.positions(*shape[1:-1]), ceil_div(outputs, LANES)
     if outputs >= LANES and shape[0] * prod(planes) * width <= 3 * BLOCK_ROWS:  # threads had better share the weights
         return False
@@ -27,7 +31,7 @@ def rows_pay(shape, window, outputs):
         patched = places - max((width - taps) // window.strides[-1] + 1, 0)
         starts = places + 8 * patched
     else:
-        starts = places * taps
+        starts = places * taps * min(channels / <double>SHORTEST_TAP, 1)
     if outputs == 1:
         direct = runs * (places * taps * channels * 4.0 / <double>LANES + 12 * starts)
     else:
@@ -47,6 +51,28 @@ cdef inline Py_ssize_t row_under(const Geometry* g, Py_ssize_t pixel, Py_ssize_t
     """The row of the product that is so far on from an output's first tap, or else the nearest in its line."""
     cdef Py_ssize_t column = pixel % g.x.outputs * g.x.stride - g.x.before + offset
     return pixel // g.x.outputs * g.x.inputs + min(max(column, 0), g.x.inputs)
+
+
+cdef inline void add_products(
+    const Result* result, const float* first, int pixels, Py_ssize_t pixel_step, Py_ssize_t taps, Py_ssize_t tap_step
+) noexcept nogil:
+    """For a constant number of pixels. The stride of the result is its number of channels."""
+    cdef vfloat[NEIGHBOURS] totals
+    cdef vfloat bias = splat(0), low = splat(result.finish.low), high = splat(result.finish.high)
+    cdef Py_ssize_t channel, count, tap, i
+    for channel from 0 <= channel < result.stride by LANES:
+        count = result.stride - channel
+        if result.finish.bias != NULL:
+            bias = load_up_to(result.finish.bias + channel, count)
+        for i in range(pixels):
+            totals[i] = bias
+        for tap in range(taps):
+            for i in range(pixels):
+                totals[i] = totals[i] + load(first + i * pixel_step + tap * tap_step + channel)
+        for i in range(pixels if result.residual != NULL else 0):
+            totals[i] = totals[i] + load_up_to(result.residual + i * result.stride + channel, count)
+        for i in range(pixels):
+            store_up_to(result.out + i * result.stride + channel, clamp(totals[i], low, high), count)
 
 
 @cython.final
@@ -143,20 +169,20 @@ cdef class RowConv(PackedConv):
     ) noexcept nogil:
         cdef Sweep sweep = g.x
         cdef Py_ssize_t outputs = self.outputs, tap_step = sweep.dilation * step + outputs, x = pixel % sweep.outputs
-        cdef Py_ssize_t channel, count, tap
+        cdef Py_ssize_t end_whole = outputs_inside(&sweep, sweep.taps - 1).end, taken
         cdef const float* line = products + pixel // sweep.outputs * sweep.inputs * step
-        cdef vfloat total, low = splat(result.finish.low), high = splat(result.finish.high)
+        cdef const float* first
         cdef Taps taps
-        for _ in range(pixel, end):
+        while pixel < end:
             taps = taps_inside(&sweep, x)
-            for channel from 0 <= channel < outputs by LANES:
-                count = outputs - channel
-                total = splat(0) if result.finish.bias == NULL else load_up_to(result.finish.bias + channel, count)
-                for tap in range(taps.first, taps.end):
-                    total = total + load(line + taps.origin * step + tap * tap_step + channel)
-                if result.residual != NULL:
-                    total = total + load_up_to(result.residual + channel, count)
-                store_up_to(result.out + channel, clamp(total, low, high), count)
-            result.out, result.residual, x = result.out + outputs, shifted(result.residual, outputs), x + 1
+            first = line + taps.origin * step + taps.first * tap_step
+            if taps.origin >= 0 and min(end_whole - x, end - pixel) >= NEIGHBOURS:
+                taken = NEIGHBOURS
+                add_products(&result, first, NEIGHBOURS, sweep.stride * step, sweep.taps, tap_step)
+            else:
+                taken = 1
+                add_products(&result, first, 1, 0, taps.end - taps.first, tap_step)
+            result.out, result.residual = result.out + taken * outputs, shifted(result.residual, taken * outputs)
+            pixel, x = pixel + taken, x + taken
             if x == sweep.outputs:
                 line, x = line + sweep.inputs * step, 0

@@ -20,11 +20,11 @@ from tfthaw.kernels.cpu.runtime.kernel cimport NO_MEMORY, OK, Status
 from tfthaw.kernels.cpu.runtime.pool cimport scratch
 from tfthaw.kernels.cpu.simd.products.epilogue cimport Epilogue, Finish, activate
 from tfthaw.kernels.cpu.simd.images.geometry cimport (
-    Geometry, Stack, inside, line_of, read_window, output_lines, sized, stack_under, tap_count,
+    Geometry, Stack, Sweep, inside, line_of, read_window, output_lines, sized, stack_under, tap_count,
 )
-from tfthaw.kernels.cpu.simd.products.packing cimport PackedWeights, packed_columns
+from tfthaw.kernels.cpu.simd.products.packing cimport TILE_ROWS, PackedWeights, packed_columns
 from tfthaw.kernels.cpu.simd.products.tiles cimport BLOCK_ROWS, Left, Result, multiply, plain_rows, result_at
-from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, divide, ceil_div, round_up
+from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, divide, ceil_div, even_step, round_up
 from tfthaw.kernels.cpu.simd.vectors.permute cimport permute
 from tfthaw.kernels.cpu.simd.vectors.vector cimport (
     LANES, clamp, fma, load, load_input, load_up_to, splat, store_up_to, vfloat,
@@ -35,13 +35,16 @@ cnp.import_array()
 include "depthwise_lines.pxi"
 
 cdef enum:
+    STRETCH_FLOATS = 32768  # of a long line at a time, which then stay in cache
+    STRETCH_GRAIN = STRIP * TILE_ROWS
+    FEWEST_UNITS = 8  # that threads can share evenly
     BAND_PIXELS = 60  # that go into a following product together, if lines are shorter
 
 cdef struct Setup:
     Work work
     Geometry geometry
     line_function function
-    Py_ssize_t band  # the lines in a unit of work
+    Py_ssize_t band, stretch  # a unit of work is so many lines, or so many pixels of one
 
 
 cdef void pad_channels(
@@ -55,6 +58,21 @@ cdef void pad_channels(
                 load_up_to(pixel + i * given + channel, given - channel) if channel < given else splat(0),
                 channels - channel,
             )
+
+
+cdef inline Py_ssize_t stretch_of(const Geometry* g, Py_ssize_t channels) noexcept nogil:
+    cdef Py_ssize_t share = ceil_div(output_lines(g) * g.x.outputs, FEWEST_UNITS)
+    cdef Py_ssize_t most = min(STRETCH_FLOATS // max(channels, 1), share)
+    return round_up(even_step(g.x.outputs, max(most, (g.x.taps - 1) * g.x.dilation, 1)), STRETCH_GRAIN)
+
+
+cdef inline Py_ssize_t narrow_to(Sweep* sweep, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
+    """To so many outputs from `first` on, and the inputs that they read. It returns the first of those."""
+    cdef Py_ssize_t origin = first * sweep.stride - sweep.before, start = min(max(origin, 0), sweep.inputs)
+    sweep.outputs, sweep.before = min(count, sweep.outputs - first), max(-origin, 0)
+    origin += (sweep.outputs - 1) * sweep.stride + (sweep.taps - 1) * sweep.dilation
+    sweep.inputs = min(max(origin + 1, 0), sweep.inputs) - start
+    return start
 
 
 def _source_lanes(groups, depth, outputs):
@@ -114,19 +132,37 @@ cdef class DepthwiseConv(RangeKernel):
         cdef double vectors = <double>output_lines(&g) * g.x.outputs * ceil_div(self.outputs, LANES)
         cdef double cycles = vectors * tap_count(&g) * self.depth
         cdef Setup* setup = <Setup*>memory
-        setup.geometry, setup.band = g, 1
+        setup.geometry, setup.band, setup.stretch = g, 1, stretch_of(&g, self.outputs)
         setup.function = choose_function(&g, self.outputs) if self.group_lanes is None else three_taps_in_groups
         if setup.function == several_pixels:
             cycles /= pixels_in_vector(&g, self.outputs)
-        if self.pointwise is not None and vectors:
-            # Few lines make bands of one, which threads can share evenly.
-            setup.band = max(min(ceil_div(BAND_PIXELS, g.x.outputs), output_lines(&g) // 8), 1)
+        if self.pointwise is not None:
             cycles += vectors * packed_columns(self.pointwise.columns) / 2
-        return divide(&setup.work, ceil_div(output_lines(&g), setup.band), cycles)
+            if vectors and setup.stretch >= g.x.outputs:
+                setup.band = max(min(ceil_div(BAND_PIXELS, g.x.outputs), output_lines(&g) // FEWEST_UNITS), 1)
+        cdef Py_ssize_t units = ceil_div(output_lines(&g), setup.band) * ceil_div(g.x.outputs, setup.stretch)
+        return divide(&setup.work, units, cycles)
 
     cdef Status run_range(self, const Work* work, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
-        cdef const Geometry* g = &(<const Setup*>work).geometry
-        cdef line_function function = (<const Setup*>work).function
+        cdef const Setup* setup = <const Setup*>work
+        cdef Py_ssize_t bands = ceil_div(output_lines(&setup.geometry), setup.band), stretch, first
+        cdef Status status = OK
+        for stretch in range(start // bands, ceil_div(stop, bands)):
+            if status == OK:
+                first = stretch * bands
+                status = self.run_bands(
+                    setup, operands, stretch * setup.stretch, max(start - first, 0), min(stop - first, bands)
+                )
+        return status
+
+    cdef Status run_bands(
+        self, const Setup* setup, char** operands, Py_ssize_t first_x, Py_ssize_t start, Py_ssize_t stop
+    ) noexcept nogil:
+        """The stretch from `first_x` on."""
+        cdef Geometry part = setup.geometry
+        cdef const Geometry* g = &part
+        cdef const float* images = <float*>operands[0] + narrow_to(&part.x, first_x, setup.stretch) * g.channels
+        cdef line_function function = setup.function
         cdef Py_ssize_t slots = g.z.taps * g.y.taps, most_rows = slots * self.depth, unit, k, i, number, slot, copy
         cdef Py_ssize_t entries = most_rows * (g.x.taps * STRIP if function == any_filter else sliding_span(g))
         cdef Py_ssize_t out_size = g.x.outputs * self.outputs, line_size = g.x.inputs * self.outputs
@@ -136,7 +172,7 @@ cdef class DepthwiseConv(RangeKernel):
         if function == several_pixels:
             entries = 0
         cdef Py_ssize_t copies_size = most_rows * copy_size, zeros_size = max(round_up(self.outputs, LANES), copy_size)
-        cdef Py_ssize_t band = (<const Setup*>work).band, end = min(stop * band, output_lines(g))
+        cdef Py_ssize_t band = setup.band, end = min(stop * band, output_lines(g))
         cdef Py_ssize_t band_size = round_up(band * out_size, LANES) if self.pointwise is not None else 0
         cdef float* lines = <float*>scratch(
             (band_size + copies_size + zeros_size) * sizeof(float)
@@ -166,13 +202,14 @@ cdef class DepthwiseConv(RangeKernel):
         cdef const float* weights = <float*>operands[1] if self.weights is None else <float*>self.weights.data
         cdef const float* image
         cdef const float* row_weights
+        cdef Py_ssize_t pixel
         cdef Stack stack
         for unit in range(start * band, end):
             stack, line.rows, line.filter_rows = stack_under(g, unit), rows, 0
             for k in range(g.z.taps):
                 for i in range(g.y.taps):
                     number = line_of(g, &stack, k, i)
-                    image = <float*>operands[0] + number * g.x.inputs * g.channels
+                    image = images + number * setup.geometry.x.inputs * g.channels
                     if not (inside(&stack.deep, k) and inside(&stack.down, i)):
                         if self.skips_padding:
                             continue
@@ -189,14 +226,15 @@ cdef class DepthwiseConv(RangeKernel):
                         if image != NULL:
                             image += copy_size
                         line.filter_rows += 1
-            line.residual = <float*>rest[0] + unit * out_size if self.finish.has_residual else NULL
-            line.out = <float*>rest[self.finish.has_residual] + unit * out_size
+            pixel = unit * setup.geometry.x.outputs + first_x
+            line.residual = <float*>rest[0] + pixel * self.outputs if self.finish.has_residual else NULL
+            line.out = <float*>rest[self.finish.has_residual] + pixel * self.outputs
             if band_size:
                 line.out = lines + unit % band * out_size
             function(line, g)
             activate(&self.finish, line.out, 1, out_size, out_size)
             if band_size and (unit % band == band - 1 or unit == end - 1):
-                self.multiply_band(lines, operands, (unit - unit % band) * g.x.outputs, (unit % band + 1) * g.x.outputs)
+                self.multiply_band(lines, operands, pixel - unit % band * g.x.outputs, (unit % band + 1) * g.x.outputs)
         return OK
 
     cdef void multiply_band(self, float* band, char** operands, Py_ssize_t first, Py_ssize_t count) noexcept nogil:
