@@ -204,7 +204,7 @@ cdef Py_ssize_t order_axes(Axis* axes, Py_ssize_t count) noexcept nogil:
             axes[k], axes[k + 1] = axes[k + 1], axes[k]
     if axes[count - 2].size * axes[count - 1].size < TINY_MATRIX:
         longer = count - 3
-        while longer >= 0 and axes[longer].size < TINY_MATRIX:
+        while longer >= 0 and (axes[longer].size < TINY_MATRIX or axes[longer].target % (4 * FAR) == 0):
             longer -= 1
         for k in range(longer, count - 2 if longer >= 0 else longer):
             axes[k], axes[k + 1] = axes[k + 1], axes[k]

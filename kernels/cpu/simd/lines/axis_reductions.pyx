@@ -22,6 +22,8 @@ cdef enum:
     BAND = 256  # the columns that are folded together
     NARROW = 64  # fewer columns than this do not keep the vector units busy
     SIDE_BY_SIDE = LEAF_LENGTH * NARROW // LANES  # vectors
+    FEW_COLUMNS = 4
+    CHAINS = 8  # products that are taken together, since each step waits for the one before
     PIECES = 8  # into which a long axis is cut, if there is no other work to share among threads
     PIECE_ELEMENTS = 1 << 14
 
@@ -122,6 +124,20 @@ cdef inline void fold_lines_as(
         out[line] = total
 
 
+cdef inline void multiply_lines(number* out, const number* x, Py_ssize_t lines, Py_ssize_t length) noexcept nogil:
+    cdef number[CHAINS] totals
+    cdef Py_ssize_t whole = lines - lines % CHAINS, line, i, k
+    for line from 0 <= line < whole by CHAINS:
+        for k in range(CHAINS):
+            totals[k] = 1
+        for i in range(length):
+            for k in range(CHAINS):
+                totals[k] *= x[(line + k) * length + i]
+        for k in range(CHAINS):
+            out[line + k] = totals[k]
+    fold_lines_as(PRODUCT, out + whole, x + whole * length, lines - whole, length, <number>1)
+
+
 cdef void fold_side_by_side(
     Fold fold, float* out, const float* x, Py_ssize_t lines, Py_ssize_t length, float identity
 ) noexcept nogil:
@@ -168,7 +184,7 @@ cdef void fold_lines(
     if fold == SUM:
         fold_lines_as(SUM, out, x, lines, length, identity)
     elif fold == PRODUCT:
-        fold_lines_as(PRODUCT, out, x, lines, length, identity)
+        multiply_lines(out, x, lines, length)
     elif fold == MAX:
         fold_lines_as(MAX, out, x, lines, length, identity)
     else:
@@ -327,17 +343,21 @@ cdef inline void find_units_as(
     bint lowest, const Blocks* b, char* out, bint is_wide, const number* x, Py_ssize_t start, Py_ssize_t stop
 ) noexcept nogil:
     cdef int32_t[BAND] places
-    cdef Py_ssize_t unit = start, first, columns, i
+    cdef Py_ssize_t unit = start, size = b.reduced * b.inner, first, columns, i
     while unit < stop:
         if b.inner == 1 and b.reduced >= NARROW:
             put_index(out, is_wide, unit, best_in_line(lowest, x + unit * b.reduced, b.reduced))
             unit += 1
             continue
-        if b.inner == 1:  # short lines are taken side by side
-            first, columns = unit, min(NARROW, stop - unit)
-            best_in_columns(lowest, places, x + unit * b.reduced, b.reduced, 1, columns, b.reduced)
+        if b.inner <= FEW_COLUMNS and size < 16 * BAND:  # small blocks are taken side by side
+            columns = min(NARROW, stop - unit)
+            for first in range(b.inner):
+                best_in_columns(lowest, places, x + unit * size + first, b.reduced, b.inner, columns, size)
+                for i in range(columns):
+                    put_index(out, is_wide, (unit + i) * b.inner + first, places[i])
             unit += columns
-        elif b.inner < NARROW and b.reduced * b.inner >= 16 * BAND:
+            continue
+        if b.inner < NARROW and size >= 16 * BAND:
             first, columns = unit * b.inner, b.inner
             best_in_narrow_columns(lowest, places, x + first * b.reduced, b.reduced, columns)
             unit += 1

@@ -6,7 +6,8 @@ from tfthaw.kernels.cpu.simd.products.epilogue cimport activate
 from tfthaw.kernels.cpu.simd.products.packing cimport PANEL, TILE_ROWS, TILE_VECTORS, packed_columns, panel_width
 from tfthaw.kernels.cpu.simd.ranges cimport ceil_div, even_step
 from tfthaw.kernels.cpu.simd.vectors.vector cimport (
-    LANES, accumulate, clamp, fma, lane, load, load_up_to, prefetch, splat, store_up_to, sum_lanes, vfloat,
+    LANES, accumulate, clamp, exchange, finish_writes, fma, load, load_input, load_up_to, prefetch, splat, store,
+    store_up_to, vfloat, zip_halves,
 )
 
 cdef enum:
@@ -20,7 +21,6 @@ cdef enum:
     SHALLOW = 96  # a product of no more depth waits for the memory that it writes, unless the next block's is fetched
     MANY_ROWS = 96  # threads divide so many in any case, as the kernels before and after do, and keep them in cache
     FEW_PANELS = 8
-    SHORT_DOT = 4  # terms, which take less time than to add up the lanes of a vector
     LOAD_BOUND_ROWS = 4  # a product with fewer rows takes as long, waiting for its weights
 
 # out = clamp(rows * weights + bias + addend), for one tile and one block of the depth.
@@ -196,41 +196,60 @@ cdef void one_row(const Tile* first, Py_ssize_t panels, Py_ssize_t panel_size) n
         tile.bias, tile.addend = shifted(tile.bias, PANEL), shifted(tile.addend, PANEL)
 
 
-cdef inline vfloat dot(const Tile* tile, int r) noexcept nogil:
-    cdef const float* weights
-    cdef const float* row
-    cdef Py_ssize_t segment, k, length = tile.stop - tile.start, paired = length & -(2 * LANES)
-    cdef vfloat even = splat(0), odd = splat(0)
-    cdef float total = 0
-    if tile.segments == 1 and length <= SHORT_DOT:
-        for k in range(length):
-            total += tile.rows[r][tile.start + k] * tile.weights[k]
-        return splat(total)
-    for segment in range(tile.segments):
-        row = tile.rows[segment * TILE_ROWS + r] + tile.start
-        weights = tile.weights + segment * length
-        for k from 0 <= k < paired by 2 * LANES:
-            even = fma(load(row + k), load(weights + k), even)
-            odd = fma(load(row + k + LANES), load(weights + k + LANES), odd)
-        for k from paired <= k < length by LANES:
-            even = fma(load_up_to(row + k, length - k), load_up_to(weights + k, length - k), even)
-    return splat(sum_lanes(even + odd))
+cdef inline vfloat halve_pair(vfloat a, vfloat b) noexcept nogil:
+    """Partial sums of `a` in the even lanes, and of `b` in the odd ones."""
+    return zip_halves(a, b, False) + zip_halves(a, b, True)
 
 
-cdef void one_column(Tile* tile, Py_ssize_t count, int rows) noexcept nogil:
+cdef inline void dots(const Tile* tile, float* totals, int rows) noexcept nogil:
+    """For a constant number of rows. Each is summed alike, whatever the others."""
+    cdef vfloat[TILE_ROWS + 2] sums
+    cdef vfloat right
+    cdef const float** row = tile.rows
+    cdef const float* weights = tile.weights - tile.start
+    cdef Py_ssize_t k, rest = (tile.stop - tile.start) % <size_t>LANES, whole = tile.stop - rest
+    cdef int r, distance
+    for r in range(TILE_ROWS + 2):
+        sums[r] = splat(0)
+    for _ in range(tile.segments):
+        for k from tile.start <= k < whole by LANES:
+            for r in range(rows):
+                sums[r] = fma(load(row[r] + k), load(weights + k), sums[r])
+        if rest:
+            right = load_input(weights + whole, rest)
+            for r in range(rows):
+                sums[r] = fma(load_input(row[r] + whole, rest), right, sums[r])
+        row, weights = row + TILE_ROWS, weights + tile.stop - tile.start
+    for r from 0 <= r < rows by 4:
+        right = halve_pair(halve_pair(sums[r], sums[r + 2]), halve_pair(sums[r + 1], sums[r + 3]))
+        for distance in range(1, 3):
+            if LANES >> distance >= 4:
+                right = right + exchange(right, LANES >> distance)
+        store(totals + r, right)
+
+
+cdef void one_column(Tile* shared, Py_ssize_t count, int rows) noexcept nogil:
     """Dot products, with the lanes along the depth."""
-    cdef vfloat total
+    cdef Tile tile = shared[0]
+    cdef float[TILE_ROWS + LANES] totals
+    cdef float total, bias = 0 if tile.bias == NULL else tile.bias[0]
     cdef int r
+    finish_writes()
     for _ in range(count):
+        if rows == TILE_ROWS:
+            dots(&tile, totals, TILE_ROWS)
+        else:
+            for r in range(rows):
+                dots(&tile, totals + r, 1)
+                tile.rows += 1
+            tile.rows -= rows
         for r in range(rows):
-            total = dot(tile, r)
-            if tile.bias != NULL:
-                total = total + splat(tile.bias[0])
-            if tile.addend != NULL:
-                total = total + splat(tile.addend[0])
-            tile.out[0] = lane(clamp(total, splat(tile.low), splat(tile.high)), 0)
-            tile.out, tile.addend = tile.out + tile.stride, shifted(tile.addend, tile.stride)
+            total = totals[r] + bias if tile.addend == NULL else totals[r] + bias + tile.addend[r * tile.stride]
+            total = tile.low if total < tile.low else total
+            tile.out[r * tile.stride] = tile.high if total > tile.high else total
+        tile.out, tile.addend = tile.out + rows * tile.stride, shifted(tile.addend, rows * tile.stride)
         tile.rows += tile.table_step
+    shared.rows, shared.out, shared.addend = tile.rows, tile.out, tile.addend
 
 
 cdef tile_function[5] TILE_FUNCTIONS = [one_column, one_vector, two_vectors, three_vectors, four_vectors]
