@@ -2,8 +2,11 @@
 
 from tfthaw.graph import guards
 from tfthaw.graph.ir import Node, Value
+from tfthaw.graph.ops.neural import convolution
 from tfthaw.graph.sizes import Size
 from tfthaw.kernels.cpu.runtime.windows import Window
+from tfthaw.kernels.cpu.simd.images.conv import transposing_pays
+from tfthaw.kernels.dtypes import FLOAT32
 from tfthaw.kernels.sliding import Padding
 
 
@@ -30,3 +33,14 @@ def as_images(x: Value, size: tuple[int, ...], node: Node) -> tuple[tuple[Size, 
     padding: Padding = "same" if is_same else ((0, 0),) * len(row) + pairs[:kept]
     shape = x.sizes[0], *row, *x.sizes[1 : 1 + kept], guards.resolved(x.sizes[-1])
     return shape, Window(row + size[:kept], row + strides[:kept], row + dilations[:kept], padding)
+
+
+def is_directly_transposed(node: Node) -> bool:
+    """Whether it is a transposed convolution that has a kernel of its own."""
+    if node.op is not convolution.conv_input_gradient or not node.is_proved or node.attrs["groups"] != 1:
+        return False
+    (x, weights, _), (result,) = node.inputs, node.outputs
+    if x.dtype != FLOAT32 or x.shape is None or not weights.size or not is_image_convolution(result, weights):
+        return False
+    window = as_images(result, weights.static_shape[:-2], node)[1]
+    return transposing_pays(tuple(map(guards.estimate, x.sizes)), window, weights.static_shape[-2])

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tfthaw.executor.cpu.image_shapes import as_images, fixed_filter_shape
+from tfthaw.executor.cpu.products import product
 from tfthaw.executor.planning.selection import KernelCall, MatchContext, Selector
 from tfthaw.graph import guards, ops, sizes
 from tfthaw.graph.ir import CoreOp, Node
@@ -125,7 +126,7 @@ def spread_taps(node: Node, context: MatchContext) -> KernelCall | None:
 IMAGE_SELECTORS: dict[CoreOp, Sequence[Selector]] = {
     **dict.fromkeys([pooling.pool, pooling.arg_pool, pooling.pool_gradient], (pool,)),
     convolution.conv_filter_gradient: (filter_gradient, double_depthwise),
-    convolution.conv_input_gradient: (double_depthwise,),
+    convolution.conv_input_gradient: (product, double_depthwise),
     networks.lrn: (response_norm,),
     images.resize: (resize,),
     images.crop_and_resize: (crop_and_resize,),

@@ -19,7 +19,7 @@ from tfthaw.kernels.cpu.runtime.kernel import Kernel
 from tfthaw.kernels.cpu.runtime.views import View
 from tfthaw.kernels.cpu.runtime.windows import Window
 from tfthaw.kernels.cpu.simd.images import depthwise, winograd
-from tfthaw.kernels.cpu.simd.images.conv import Conv, RowConv, pack_rows, rows_pay
+from tfthaw.kernels.cpu.simd.images.conv import Conv, RowConv, TransposedConv, pack_rows, pack_transposed, rows_pay
 from tfthaw.kernels.cpu.simd.images.conv_gradient import FilterGradient
 from tfthaw.kernels.cpu.simd.lines.normalize import LayerNorm
 from tfthaw.kernels.cpu.simd.products.matmul import BatchMatMul, MatMul
@@ -39,6 +39,8 @@ def product(node: Node, context: MatchContext) -> KernelCall | None:
     if found.root is node and node.op is ops.matmul and (call := _sum_of_outer_products(node)):
         return call
     root, residual = found.root, [found.residual] if found.residual else []
+    if root.op is convolution.conv_input_gradient:
+        return _transposed(found, residual, context)
     if not has_constant_weights(root):
         if root.op is convolution.conv:
             return KernelCall(_convolution_by_operand(found), [*root.inputs, *residual])
@@ -111,7 +113,7 @@ def _suits_depthwise(conv: Node) -> bool:
     (x, weights), groups = conv.inputs, conv.attrs["groups"]
     (shape, window), (depth, outputs) = as_images(x, weights.static_shape[:-2], conv), weights.static_shape[-2:]
     is_short = groups == 1 and depth > 1 and guards.estimate(shape[-2]) < FEWEST_DEALT_PIXELS
-    return not is_short and depthwise.suits(groups, depth, outputs, window.strides[-1])
+    return not is_short and depthwise.suits(groups, depth, outputs, window)
 
 
 def _convolution_by_operand(found: Product) -> Kernel:
@@ -128,6 +130,20 @@ def _convolution_by_operand(found: Product) -> Kernel:
     if groups == 1 and rows_pay(likely, window, outputs):
         return RowConv(shape, window, filters, epilogue, direct)
     return direct(shape)
+
+
+def _transposed(found: Product, residual: list[Value], context: MatchContext) -> KernelCall:
+    x, weights, _ = found.root.inputs
+    shape, window = as_images(found.root.outputs[0], weights.static_shape[:-2], found.root)
+    filters = (*window.size, *weights.static_shape[-2:])
+    if weights.const is None:
+        return KernelCall(TransposedConv(shape, window, filters, found.epilogue), [x, weights, *residual])
+    packed = context.weights.derive(
+        weights,
+        found.key("transposed", window.size, window.strides),
+        lambda: pack_transposed(weights.array.reshape(filters) * found.affine.scale.astype(FLOAT32)[:, None], window),
+    )
+    return KernelCall(TransposedConv(shape, window, packed, found.epilogue), [x, *residual])
 
 
 def _separable(found: Product, context: MatchContext) -> KernelCall | None:

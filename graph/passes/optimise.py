@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tfthaw.graph.ir import Graph
+from tfthaw.graph.ir import Graph, Node
 from tfthaw.graph.passes.dilated_convolutions import fold_dilated_convolutions
 from tfthaw.graph.passes.edge_products import multiply_before_gathering
 from tfthaw.graph.passes.hoisting import hoist_from_loops
@@ -21,12 +21,14 @@ def optimise_for_running(
     *,
     branches_cheaply: bool = False,
     retype: Callable[[Graph], Graph] = lambda graph: graph,
+    transposes: Callable[[Node], bool] = lambda node: False,
 ) -> Graph:
     """Each but `simplify` leaves at once a graph that has nothing for it.
 
-    `retype` moves ops to the dtypes of the back end's kernels, before the passes that look for those.
+    `retype` moves ops to the dtypes of the back end's kernels, before the passes that look for those. `transposes`
+    says which transposed convolutions it runs as they are.
     """
     graph = fold_dilated_convolutions(graph)
     graph = multiply_before_gathering(hoist_from_loops(simplify(type_shared_items(graph), bounds_memory=True)))
     graph = retype(trim_idle_taps(expand_segment_sums(graph)))
-    return expand_transposed_convolutions(split_reductions(graph), weights, branches_cheaply)
+    return expand_transposed_convolutions(split_reductions(graph), weights, branches_cheaply, transposes)

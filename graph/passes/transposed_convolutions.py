@@ -5,7 +5,7 @@ Along an axis, element `place * stride + phase` of the uncropped result is a con
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,9 +77,9 @@ def _phase_filter(weights: Value, axes: Sequence[_Axis], runs: Sequence[range], 
 
 
 class _Expander(Rewriter):
-    def __init__(self, derived: Weights, tests_filters: bool) -> None:
+    def __init__(self, derived: Weights, tests_filters: bool, is_kept: Callable[[Node], bool]) -> None:
         super().__init__()
-        self.derived, self.tests_filters = derived, tests_filters
+        self.derived, self.tests_filters, self.is_kept = derived, tests_filters, is_kept
 
     def suits(self, node: Node) -> bool:
         if node.op is not convolution.conv_input_gradient or not node.is_proved or node.outputs[0].size == 0:
@@ -88,6 +88,8 @@ class _Expander(Rewriter):
         is_plain = attrs["groups"] == 1
         has_kernel = x.dtype == dtypes.FLOAT32 or dtypes.is_half(x.dtype) or (is_plain and x.dtype in WORD_DTYPES)
         if not has_kernel or not x.shape or 0 in x.shape or not weights.size or x.rank > 5:
+            return False
+        if self.is_kept(node):
             return False
         if attrs["groups"] is None or any(
             min(pair) > 1 for pair in zip(attrs["strides"], attrs["dilations"], strict=True)
@@ -152,7 +154,9 @@ class _Expander(Rewriter):
         return ops.transpose(y, order=order)
 
 
-def expand_transposed_convolutions(graph: Graph, derived: Weights, tests_filters: bool) -> Graph:
+def expand_transposed_convolutions(
+    graph: Graph, derived: Weights, tests_filters: bool, is_kept: Callable[[Node], bool]
+) -> Graph:
     """With `tests_filters`, also those whose filter is not constant, behind a branch on whether it is finite."""
-    expander = _Expander(derived, tests_filters)
+    expander = _Expander(derived, tests_filters, is_kept)
     return expander.apply(graph) if any(map(expander.suits, graph.walk())) else graph

@@ -65,6 +65,32 @@ def test_convolutions_and_their_gradients(seed):
 
 
 @pytest.mark.parametrize("is_fed", [False, True])
+@pytest.mark.parametrize("sides", [(700,), (700, 1), (40, 45), (9, 14, 15)])
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_wide_layers_of_few_outputs_run_at_any_size(is_fed, sides, is_transposed):
+    rng, rank = np.random.default_rng(0), len(sides)
+    strides, window = (1 + is_transposed,) * rank, [min(side, 5) for side in sides]
+    filters = normal(rng, *window, *(3, 40)[:: 1 if is_transposed else -1]) / 20
+    geometry = {"strides": strides, "dilations": (1,) * rank, "padding": "same"}
+
+    def build(x, residual, fed):
+        weights = fed if is_fed else ops.constant(filters)
+        if is_transposed:
+            y = convolution.conv_input_gradient(x, weights, ops.vector(ops.sizes(residual)), **geometry)
+        else:
+            y = convolution.conv(x, weights, **geometry)
+        return [ops.apply("relu", (y if is_fed else y * np.float32([1, -2, 3])) + np.float32([4, 0, 1]) + residual)]
+
+    feeds = []
+    for batch, shape in ((2, sides), (1, [min(side, 3) for side in sides]), (0, sides)):
+        places = sliding.output_sizes("same", shape, window, strides, (1,) * rank)
+        feeds.append([normal(rng, batch, *places, 40), normal(rng, batch, *shape, 3), filters])
+    free = [None, *(1 if side == 1 else None for side in sides)]
+    program = compare(build, [(FLOAT, (*free, 40)), (FLOAT, (*free, 3)), (FLOAT, filters.shape)], feeds)
+    assert program.plans[0].python_calls == 0
+
+
+@pytest.mark.parametrize("is_fed", [False, True])
 @pytest.mark.parametrize("operand", range(3))
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize(("groups", "depth", "outputs"), [(1, 3, 5), (4, 3, 4), (1, 32, 32)])

@@ -19,7 +19,7 @@ from tests.kernels.dense.references import (
 from tfthaw.errors import ShapeError
 from tfthaw.kernels.cpu.neural.convolution import conv, conv_filter_gradient, conv_input_gradient
 from tfthaw.kernels.cpu.runtime.windows import Window
-from tfthaw.kernels.cpu.simd.images.conv import Conv, RowConv, pack_rows
+from tfthaw.kernels.cpu.simd.images.conv import Conv, RowConv, TransposedConv, pack_rows, pack_transposed
 from tfthaw.kernels.cpu.simd.images.conv_gradient import FilterGradient
 from tfthaw.kernels.cpu.simd.images.depthwise import DepthwiseConv, suits
 from tfthaw.kernels.cpu.simd.images.double_depthwise import DoubleDepthwise
@@ -101,7 +101,7 @@ def test_depthwise(strategy, data, images, channels, ending):
 @example((1, 9, 17), Window((2, 3), (1, 2), padding=((1, 0), (0, 1))), 11, 2, 2, FULL_ENDING)
 @example((1, 9, 17), SAME, 5, 8, 8, FULL_ENDING)
 def test_narrow_groups(images, window, groups, depth, outputs, ending):
-    assume(suits(groups, depth, groups * outputs, 1))
+    assume(suits(groups, depth, groups * outputs, SAME))
     x, weights = normal(*images, groups * depth), filter_of(window, depth, groups * outputs)
     kernel = partial(DepthwiseConv, x.shape, window, weights.shape)
     check_with_epilogue(kernel, [x, weights], convolve(x, window, weights, groups), ending)
@@ -264,3 +264,24 @@ def test_taps_as_columns(data, rank, width, inputs, outputs, ending):
     expected = conv(x.astype(float), weights, groups=1, strides=strides, dilations=dilations, padding=padding)
     check_with_epilogue(partial(RowConv, x.shape, window, pack_rows(weights, None)), [x], expected, ending)
     check_with_epilogue(partial(RowConv, x.shape, window, weights.shape), [x, weights], expected, ending)
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+@seeded
+@given(
+    st.data(), st.integers(0, 3), st.sampled_from([1, 4, 13, 250, 500]), channels, st.sampled_from([2, 3, 21]), endings
+)
+def test_transposed(rank, data, images, width, inputs, outputs, ending):
+    size, strides, sides = (data.draw(st.tuples(*[st.integers(1, most)] * rank)) for most in (5, 4, 9))
+    padding = data.draw(st.just("same") | st.tuples(*[pairs(st.integers(0, 6))] * rank))
+    window, shape = Window(size, strides, (1,) * rank, padding), (images, *sides[1:], width, outputs)
+    assume(padding == "same" or all(np.add(shape[1:-1], np.sum(padding, 1)) >= size))
+    x, weights = normal(images, *window.positions(*shape[1:-1]), inputs), filter_of(window, outputs, inputs) / 2
+    geometry = {"strides": strides, "dilations": window.dilations, "padding": padding, "groups": 1}
+    for filters in (weights, np.where(weights == weights.max(), np.inf, weights)):
+        with np.errstate(invalid="ignore"):
+            expected = conv_input_gradient(x.astype(float), filters.astype(float), np.array(shape), **geometry)
+        ending = ending if filters is weights else (*ending[:2], (None, ()))
+        packed = pack_transposed(filters, window)
+        check_with_epilogue(partial(TransposedConv, shape, window, packed), [x], expected, ending)
+        check_with_epilogue(partial(TransposedConv, shape, window, filters.shape), [x, filters], expected, ending)

@@ -37,3 +37,19 @@ def rows_pay(shape: Sequence[int], window: Window, outputs: int) -> bool:
 
 def pack_rows(filters: Array, scale: Array | None) -> PackedWeights | None:
     """None unless the scaled filter is finite."""
+
+class TransposedConv(RangeKernel):
+    """Operands: the gradient, the residual if the epilogue has one, and the result, which has `shape`.
+
+    `weights` is from `pack_transposed`, or is a shape, and then the filter is the second operand. The window must be
+    one that `transposing_pays` can accept.
+    """
+
+    def __init__(
+        self, shape: Sequence[Size], window: Window, weights: PackedWeights | tuple[int, ...], epilogue: Epilogue = ...
+    ) -> None: ...
+
+def transposing_pays(gradient_shape: Sequence[int], window: Window, outputs: int) -> bool:
+    """Whether `TransposedConv` is likely to be faster than a convolution for each phase."""
+
+def pack_transposed(filters: Array, window: Window) -> PackedWeights: ...

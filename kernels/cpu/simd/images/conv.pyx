@@ -14,7 +14,7 @@ from libc.string cimport memcpy, memset
 
 from tfthaw.kernels.cpu.runtime.kernel cimport BAD_VALUE, NO_MEMORY, OK, Status
 from tfthaw.kernels.cpu.runtime.pool cimport scratch
-from tfthaw.kernels.cpu.simd.products.epilogue cimport Epilogue, activate
+from tfthaw.kernels.cpu.simd.products.epilogue cimport Epilogue, Finish, activate
 from tfthaw.kernels.cpu.simd.images.geometry cimport (
     Geometry, Stack, Sweep, Taps, inside, line_of, output_lines, outputs_inside, read_window, sized, stack_under,
     tap_count, taps_inside,
@@ -287,3 +287,4 @@ cdef class Conv(PackedConv):
 
 
 include "conv_rows.pxi"
+include "conv_transposed.pxi"

@@ -54,14 +54,15 @@ cdef inline Py_ssize_t row_under(const Geometry* g, Py_ssize_t pixel, Py_ssize_t
 
 
 cdef inline void add_products(
-    const Result* result, const float* first, int pixels, Py_ssize_t pixel_step, Py_ssize_t taps, Py_ssize_t tap_step
+    const Result* result, Py_ssize_t channels, const float* first, int pixels, Py_ssize_t pixel_step, Py_ssize_t taps,
+    Py_ssize_t tap_step,
 ) noexcept nogil:
-    """For a constant number of pixels. The stride of the result is its number of channels."""
+    """For a constant number of pixels."""
     cdef vfloat[NEIGHBOURS] totals
     cdef vfloat bias = splat(0), low = splat(result.finish.low), high = splat(result.finish.high)
     cdef Py_ssize_t channel, count, tap, i
-    for channel from 0 <= channel < result.stride by LANES:
-        count = result.stride - channel
+    for channel from 0 <= channel < channels by LANES:
+        count = channels - channel
         if result.finish.bias != NULL:
             bias = load_up_to(result.finish.bias + channel, count)
         for i in range(pixels):
@@ -73,6 +74,27 @@ cdef inline void add_products(
             totals[i] = totals[i] + load_up_to(result.residual + i * result.stride + channel, count)
         for i in range(pixels):
             store_up_to(result.out + i * result.stride + channel, clamp(totals[i], low, high), count)
+
+
+cdef void add_along_line(
+    Result result, Py_ssize_t channels, const float* line, Sweep sweep, Py_ssize_t x, Py_ssize_t end, Py_ssize_t step,
+    Py_ssize_t tap_step,
+) noexcept nogil:
+    """The outputs from `x`, at which `result` points, to `end`. The products of each input pixel take a `step`."""
+    cdef Py_ssize_t end_whole = min(outputs_inside(&sweep, sweep.taps - 1).end, end), taken
+    cdef const float* first
+    cdef Taps taps
+    while x < end:
+        taps = taps_inside(&sweep, x)
+        first = line + taps.origin * step + taps.first * tap_step
+        if taps.origin >= 0 and end_whole - x >= NEIGHBOURS:
+            taken = NEIGHBOURS
+            add_products(&result, channels, first, NEIGHBOURS, sweep.stride * step, sweep.taps, tap_step)
+        else:
+            taken = 1
+            add_products(&result, channels, first, 1, 0, taps.end - taps.first, tap_step)
+        result.out, x = result.out + taken * result.stride, x + taken
+        result.residual = shifted(result.residual, taken * result.stride)
 
 
 @cython.final
@@ -137,6 +159,7 @@ cdef class RowConv(PackedConv):
         cdef const Geometry* g = &setup.geometry
         cdef Py_ssize_t segments = self.upright.segments, channels = g.channels, columns = self.upright.columns
         cdef Py_ssize_t step = packed_columns(columns), unit, pixel, end, first_row, rows, row, floats
+        cdef Py_ssize_t outputs = self.outputs, x, count
         cdef float* products
         cdef float* zeros
         cdef const float** table
@@ -159,30 +182,14 @@ cdef class RowConv(PackedConv):
                 left = Left(table, piece.rows, segments, channels, zeros)
                 result = Result(products + row * step, NULL, step, self.upright.finish)
                 multiply(&left, <float*>operands[0], step, 0, step, &result)
-            result = result_at(&self.finish, operands, 2, pixel * self.outputs, self.outputs)
-            self.add_taps(g, result, products - first_row * step, step, pixel, end)
-            activate(&self.finish, result.out, end - pixel, self.outputs, self.outputs)
+            products -= first_row * step
+            while pixel < end:
+                x, result = pixel % g.x.outputs, result_at(&self.finish, operands, 2, pixel * outputs, outputs)
+                count = min(g.x.outputs - x, end - pixel)
+                add_along_line(
+                    result, outputs, products + pixel // g.x.outputs * g.x.inputs * step, g.x, x, x + count, step,
+                    g.x.dilation * step + outputs,
+                )
+                activate(&self.finish, result.out, count, outputs, outputs)
+                pixel += count
         return OK
-
-    cdef void add_taps(
-        self, const Geometry* g, Result result, const float* products, Py_ssize_t step, Py_ssize_t pixel, Py_ssize_t end
-    ) noexcept nogil:
-        cdef Sweep sweep = g.x
-        cdef Py_ssize_t outputs = self.outputs, tap_step = sweep.dilation * step + outputs, x = pixel % sweep.outputs
-        cdef Py_ssize_t end_whole = outputs_inside(&sweep, sweep.taps - 1).end, taken
-        cdef const float* line = products + pixel // sweep.outputs * sweep.inputs * step
-        cdef const float* first
-        cdef Taps taps
-        while pixel < end:
-            taps = taps_inside(&sweep, x)
-            first = line + taps.origin * step + taps.first * tap_step
-            if taps.origin >= 0 and min(end_whole - x, end - pixel) >= NEIGHBOURS:
-                taken = NEIGHBOURS
-                add_products(&result, first, NEIGHBOURS, sweep.stride * step, sweep.taps, tap_step)
-            else:
-                taken = 1
-                add_products(&result, first, 1, 0, taps.end - taps.first, tap_step)
-            result.out, result.residual = result.out + taken * outputs, shifted(result.residual, taken * outputs)
-            pixel, x = pixel + taken, x + taken
-            if x == sweep.outputs:
-                line, x = line + sweep.inputs * step, 0

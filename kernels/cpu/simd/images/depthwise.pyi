@@ -23,5 +23,5 @@ class DepthwiseConv(RangeKernel):
         The residual is then this epilogue's, and lacks `residual_padding` channels of zeros at its end.
         """
 
-def suits(groups: int, depth: int, outputs: int, stride: int) -> bool:
+def suits(groups: int, depth: int, outputs: int, window: Window) -> bool:
     """Whether groups of `depth` inputs each are too narrow for `Conv`, and narrow enough for `DepthwiseConv`."""

@@ -81,11 +81,14 @@ def _source_lanes(groups, depth, outputs):
     return np.array((firsts - firsts[:, :1]) * depth, np.intc)
 
 
-def suits(groups, depth, outputs, stride):
+def suits(groups, depth, outputs, window):
+    stride = window.strides[-1]
     if groups == 1:  # a filter on a picture
         return 4 * outputs * stride <= LANES and (depth == 1 or depth * outputs * stride <= 8)
     is_narrow = depth == 1 or outputs < groups * LANES
-    if not is_narrow or depth >= LANES:
+    # Dealing out pays less where a pixel is not loaded once for several taps, and least where it is not used at all.
+    penalty = 6 if stride > 2 else 2 if window.size[-1] == 1 or window.dilations[-1] > 1 else 1
+    if not is_narrow or depth >= LANES or max(depth * penalty, 2) * outputs > 4 * LANES * groups:
         return False
     return depth * outputs <= groups * LANES or _source_lanes(groups, depth, outputs).max() < LANES
 
