@@ -23,7 +23,7 @@ from tfthaw.kernels.cpu.simd.images.geometry cimport (
     Geometry, Stack, Sweep, inside, line_of, read_window, output_lines, sized, stack_under, tap_count,
 )
 from tfthaw.kernels.cpu.simd.products.packing cimport TILE_ROWS, PackedWeights, packed_columns
-from tfthaw.kernels.cpu.simd.products.tiles cimport BLOCK_ROWS, Left, Result, multiply, plain_rows, result_at
+from tfthaw.kernels.cpu.simd.products.tiles cimport BLOCK_ROWS, Left, Result, multiply, plain_rows, result_at, shifted
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, divide, ceil_div, even_step, round_up
 from tfthaw.kernels.cpu.simd.vectors.permute cimport permute
 from tfthaw.kernels.cpu.simd.vectors.vector cimport (
@@ -187,6 +187,7 @@ cdef class DepthwiseConv(RangeKernel):
         cdef Line line
         line.bias, line.low, line.high = self.finish.bias, self.finish.low, self.finish.high
         line.channels, line.tap_step, line.zeros = self.outputs, self.depth * self.outputs, copies + copies_size
+        line.start, line.pitch = 0, self.outputs
         cdef Sharing sharing
         if function == several_pixels:
             sharing = share_vector(g, self.outputs)

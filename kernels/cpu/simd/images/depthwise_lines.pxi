@@ -24,6 +24,7 @@ cdef struct Line:
     const float* residual
     float* out
     Py_ssize_t filter_rows, channels, tap_step
+    Py_ssize_t start, pitch  # of the pixels that slide: the first one in a row's line, and the step, in the result too
     float low, high
     const float** pixels  # room for the address of every pixel that the line reads
     const float* zeros  # a pixel that stands for padding; if lines are copied, a whole copy
@@ -40,7 +41,7 @@ cdef inline Py_ssize_t sliding_span(const Geometry* g) noexcept nogil:
 
 cdef void point_at_rows(const Line* line, const Geometry* g, Py_ssize_t span) noexcept nogil:
     cdef Py_ssize_t end = min(g.x.before + g.x.inputs, span), first, row, i
-    cdef Py_ssize_t channels = line.channels
+    cdef Py_ssize_t pitch = line.pitch
     cdef const float** entries
     cdef const float* pixel
     for row in range(line.filter_rows):
@@ -50,8 +51,8 @@ cdef void point_at_rows(const Line* line, const Geometry* g, Py_ssize_t span) no
         for i in range(first):
             entries[i] = line.zeros
         for i in range(first, end):
-            entries[i] = pixel
-            pixel += channels
+            entries[i] = pixel + line.start
+            pixel += pitch
         for i in range(end, span):
             entries[i] = line.zeros
 
@@ -81,7 +82,7 @@ cdef inline void write_strip(
         if i == pixels:
             return
         write_vector(line, sums[i], offset, count)
-        offset += line.channels
+        offset += line.pitch
 
 
 cdef inline void start_strip(const Line* line, vfloat* sums, Py_ssize_t channel, Py_ssize_t count) noexcept nogil:
@@ -139,7 +140,7 @@ cdef inline void slide_strip(
                 add_taps(sums, strip, pixels, channel, weights, count, step, 2, stride)
             elif rest == 1:
                 add_taps(sums, strip, pixels, channel, weights, count, step, 1, stride)
-        write_strip(line, sums, x * channels + channel, min(g.x.outputs - x, strip), count)
+        write_strip(line, sums, x * line.pitch + channel, min(g.x.outputs - x, strip), count)
 
 
 cdef inline bint wants_long_strip(Py_ssize_t rest) noexcept nogil:
@@ -160,7 +161,7 @@ cdef inline void sliding(
 
 
 cdef inline void sliding_by_stride(
-    Line line, const Geometry* g, Py_ssize_t taps, Py_ssize_t count=LANES, bint deals=False
+    Line line, const Geometry* g, Py_ssize_t taps, Py_ssize_t count, bint deals=False
 ) noexcept nogil:
     if g.x.stride == 1:
         sliding(line, g, taps, 1, count, deals)
@@ -169,7 +170,7 @@ cdef inline void sliding_by_stride(
 
 
 cdef void three_taps(Line line, const Geometry* g) noexcept nogil:
-    sliding_by_stride(line, g, 3)
+    sliding_by_stride(line, g, 3, LANES)
 
 
 cdef void three_taps_in_groups(Line line, const Geometry* g) noexcept nogil:
@@ -177,15 +178,28 @@ cdef void three_taps_in_groups(Line line, const Geometry* g) noexcept nogil:
 
 
 cdef void five_taps(Line line, const Geometry* g) noexcept nogil:
-    sliding_by_stride(line, g, 5)
+    sliding_by_stride(line, g, 5, LANES)
 
 
 cdef void any_taps(Line line, const Geometry* g) noexcept nogil:
-    sliding_by_stride(line, g, g.x.taps)
+    sliding_by_stride(line, g, g.x.taps, LANES)
 
 
 cdef void few_channels(Line line, const Geometry* g) noexcept nogil:
     sliding_by_stride(line, g, g.x.taps, line.channels % <size_t>LANES)
+
+
+cdef void dilated(Line line, const Geometry* g) noexcept nogil:
+    """For a stride of 1. Outputs that are a dilation apart slide together."""
+    cdef Geometry part = g[0]
+    cdef Py_ssize_t dilation = g.x.dilation, first, x
+    part.x.dilation, line.pitch = 1, dilation * line.channels
+    for x in range(dilation):
+        part.x.before, part.x.outputs = ceil_div(max(g.x.before - x, 0), dilation), ceil_div(g.x.outputs - x, dilation)
+        first = x - g.x.before + part.x.before * dilation
+        part.x.inputs, line.start = ceil_div(g.x.inputs - first, dilation), first * line.channels
+        choose_function(&part, line.channels)(line, &part)
+        line.out, line.residual = line.out + line.channels, shifted(line.residual, line.channels)
 
 
 cdef inline void tap_by_tap(
@@ -278,6 +292,8 @@ cdef line_function choose_function(const Geometry* g, Py_ssize_t outputs) noexce
     cdef bint slides = g.x.dilation == 1 and g.x.stride <= 2
     if 0 < outputs < LANES and padded_size(g, 1) <= MOST_PADDED * (g.x.inputs + g.x.outputs + g.x.taps + LANES):
         return few_channels if slides and pixels_in_vector(g, outputs) == 1 else several_pixels
+    if outputs >= LANES and g.x.stride == 1 < g.x.dilation <= g.x.outputs // SHORT_STRIP and g.x.taps > 2:
+        return dilated
     if outputs < LANES or not slides:
         return any_filter
     return three_taps if g.x.taps == 3 else five_taps if g.x.taps == 5 else any_taps
