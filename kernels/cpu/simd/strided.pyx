@@ -151,6 +151,9 @@ cdef inline void copy_items(item* target, const item* source, Axis rows, Axis co
             value = source[i * rows.source]
             for j in range(columns.size):
                 target[i * rows.target + j] = value
+        elif columns.source == -1 and columns.target == 1:
+            for j in range(columns.size):
+                target[i * rows.target + j] = source[i * rows.source - j]
         else:
             for j in range(columns.size):
                 target[i * rows.target + j * columns.target] = source[i * rows.source + j * columns.source]

@@ -327,7 +327,8 @@ cdef inline void best_in_narrow_columns(
 ) noexcept nogil:
     """Contiguous rows, many of which are taken as one. The best of each such column, and the rest, then compete."""
     cdef int32_t[BAND] wide
-    cdef Py_ssize_t group = BAND // columns, whole = rows - rows % group, column, row, k
+    cdef Py_ssize_t group = (BAND if rows * columns >= 16 * BAND else NARROW) // columns, column, row, k
+    cdef Py_ssize_t whole = rows - rows % group
     cdef number best, value
     best_in_columns(lowest, wide, x, rows // group, group * columns, group * columns, 1)
     for column in range(columns):
@@ -349,7 +350,7 @@ cdef inline void find_units_as(
             put_index(out, is_wide, unit, best_in_line(lowest, x + unit * b.reduced, b.reduced))
             unit += 1
             continue
-        if b.inner <= FEW_COLUMNS and size < 16 * BAND:  # small blocks are taken side by side
+        if b.inner <= FEW_COLUMNS and size < 8 * NARROW:  # small blocks are taken side by side
             columns = min(NARROW, stop - unit)
             for first in range(b.inner):
                 best_in_columns(lowest, places, x + unit * size + first, b.reduced, b.inner, columns, size)
@@ -357,7 +358,7 @@ cdef inline void find_units_as(
                     put_index(out, is_wide, (unit + i) * b.inner + first, places[i])
             unit += columns
             continue
-        if b.inner < NARROW and size >= 16 * BAND:
+        if b.inner < NARROW and size >= (8 * NARROW if b.inner < LANES else 16 * BAND):
             first, columns = unit * b.inner, b.inner
             best_in_narrow_columns(lowest, places, x + first * b.reduced, b.reduced, columns)
             unit += 1
