@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from tfthaw.executor.cpu.image_shapes import is_directly_transposed
+from tfthaw.executor.cpu.image_shapes import has_transposed_kernel
 from tfthaw.executor.cpu.pops import fuse_pops
 from tfthaw.executor.cpu.row_updates import fuse_row_updates
 from tfthaw.executor.cpu.selections import select_without_sorting
@@ -46,7 +46,7 @@ class CpuBackend:
         if not self.compiled:
             return graph
         graph = optimise_for_running(
-            graph, weights, branches_cheaply=True, retype=retype_for_kernels, transposes=is_directly_transposed
+            graph, weights, branches_cheaply=True, retype=retype_for_kernels, transposes=has_transposed_kernel
         )
         graph = fuse_updates(graph)
         return recognise_activations(fuse_pops(fuse_row_updates(select_without_sorting(graph))), [FLOAT32])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfthaw.executor.cpu.image_shapes import is_directly_transposed, is_image_convolution
+from tfthaw.executor.cpu.image_shapes import is_image_convolution, is_transposed_product
 from tfthaw.executor.planning.selection import MatchContext
 from tfthaw.graph import ops
 from tfthaw.graph.ir import Node, Value
@@ -65,7 +65,7 @@ def _root(affine: Affine, top: Value, context: MatchContext) -> Product | None:
         return None
     if root.operation == "mul":
         return _scaled_sums(affine, context)
-    if is_directly_transposed(root):
+    if is_transposed_product(root):
         return Product(root, affine) if root.inputs[1].const is not None or not affine.scales else None
     if root.op is convolution.conv and not is_image_convolution(*root.inputs):
         return None

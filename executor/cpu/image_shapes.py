@@ -9,6 +9,9 @@ from tfthaw.kernels.cpu.simd.images.conv import transposing_pays
 from tfthaw.kernels.dtypes import FLOAT32
 from tfthaw.kernels.sliding import Padding
 
+MOST_PHASES = 16  # along an axis
+FEW_CHANNELS, SHORT_LINE = 5, 32
+
 
 def fixed_filter_shape(x: Value, filter: Value) -> tuple[int, ...] | None:
     """None if the kernels do not take these shapes. That of a gradient may have symbols that guards have fixed."""
@@ -35,12 +38,32 @@ def as_images(x: Value, size: tuple[int, ...], node: Node) -> tuple[tuple[Size, 
     return shape, Window(row + size[:kept], row + strides[:kept], row + dilations[:kept], padding)
 
 
-def is_directly_transposed(node: Node) -> bool:
-    """Whether it is a transposed convolution that has a kernel of its own."""
-    if node.op is not convolution.conv_input_gradient or not node.is_proved or node.attrs["groups"] != 1:
+def _has_few_phases(node: Node) -> bool:
+    """Whether it is a strided transposed convolution of the kind that the kernels take."""
+    if node.op is not convolution.conv_input_gradient or not node.is_proved:
+        return False
+    (x, weights, _), attrs = node.inputs, node.attrs
+    if x.dtype != FLOAT32 or x.shape is None or not weights.size or not is_image_convolution(node.outputs[0], weights):
+        return False
+    return max(attrs["dilations"]) == 1 < max(attrs["strides"]) <= MOST_PHASES
+
+
+def is_transposed_product(node: Node) -> bool:
+    if not _has_few_phases(node) or node.attrs["groups"] != 1:
         return False
     (x, weights, _), (result,) = node.inputs, node.outputs
-    if x.dtype != FLOAT32 or x.shape is None or not weights.size or not is_image_convolution(result, weights):
-        return False
     window = as_images(result, weights.static_shape[:-2], node)[1]
     return transposing_pays(tuple(map(guards.estimate, x.sizes)), window, weights.static_shape[-2])
+
+
+def is_transposed_depthwise(node: Node) -> bool:
+    """Its kernel has one pixel to a vector, which is too few for long lines of few channels."""
+    if not _has_few_phases(node):
+        return False
+    weights, groups = node.inputs[1], node.attrs["groups"]
+    width = guards.estimate(as_images(node.outputs[0], weights.static_shape[:-2], node)[0][-2])
+    return weights.static_shape[-2:] == (1, groups) and (groups > FEW_CHANNELS or width < SHORT_LINE)
+
+
+def has_transposed_kernel(node: Node) -> bool:
+    return is_transposed_product(node) or is_transposed_depthwise(node)

@@ -1,10 +1,11 @@
 """Finds CPU kernels for pooling, resampling, and the other ops on images that are not products."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tfthaw.executor.cpu.image_shapes import as_images, fixed_filter_shape
+from tfthaw.executor.cpu.image_shapes import as_images, fixed_filter_shape, is_transposed_depthwise
 from tfthaw.executor.cpu.products import product
 from tfthaw.executor.planning.selection import KernelCall, MatchContext, Selector
 from tfthaw.graph import guards, ops, sizes
@@ -13,6 +14,7 @@ from tfthaw.graph.matching import made_by, uniform
 from tfthaw.graph.ops.neural import convolution, images, networks, pooling
 from tfthaw.graph.passes.retyping import is_byte_max_pool
 from tfthaw.kernels.cpu.simd.images.conv_gradient import FilterGradient
+from tfthaw.kernels.cpu.simd.images.depthwise import TransposedDepthwise
 from tfthaw.kernels.cpu.simd.images.double_depthwise import DoubleDepthwise
 from tfthaw.kernels.cpu.simd.images.pooling import ArgPool, Pool, PoolGradient
 from tfthaw.kernels.cpu.simd.images.resize import CropAndResize, Resize, SpreadTaps, WeightedTaps
@@ -56,6 +58,16 @@ def double_depthwise(node: Node, context: MatchContext) -> KernelCall | None:
         return None
     kernel = DoubleDepthwise(wanted, *as_images(x, shape[:-2], node), shape[-1] // groups, _in_numpy(node, shape))
     return KernelCall(kernel, [first, second])
+
+
+def transposed_depthwise(node: Node, context: MatchContext) -> KernelCall | None:
+    if not is_transposed_depthwise(node):
+        return None
+    gradient, weights, _ = node.inputs
+    assert node.op.evaluate is not None
+    redo = np.errstate(all="ignore")(functools.partial(node.op.evaluate, **node.attrs))
+    kernel = TransposedDepthwise(*as_images(node.outputs[0], weights.static_shape[:-2], node), redo)
+    return KernelCall(kernel, [gradient, weights])
 
 
 def filter_gradient(node: Node, context: MatchContext) -> KernelCall | None:
@@ -126,7 +138,7 @@ def spread_taps(node: Node, context: MatchContext) -> KernelCall | None:
 IMAGE_SELECTORS: dict[CoreOp, Sequence[Selector]] = {
     **dict.fromkeys([pooling.pool, pooling.arg_pool, pooling.pool_gradient], (pool,)),
     convolution.conv_filter_gradient: (filter_gradient, double_depthwise),
-    convolution.conv_input_gradient: (product, double_depthwise),
+    convolution.conv_input_gradient: (product, transposed_depthwise, double_depthwise),
     networks.lrn: (response_norm,),
     images.resize: (resize,),
     images.crop_and_resize: (crop_and_resize,),

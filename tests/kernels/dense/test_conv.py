@@ -21,7 +21,7 @@ from tfthaw.kernels.cpu.neural.convolution import conv, conv_filter_gradient, co
 from tfthaw.kernels.cpu.runtime.windows import Window
 from tfthaw.kernels.cpu.simd.images.conv import Conv, RowConv, TransposedConv, pack_rows, pack_transposed
 from tfthaw.kernels.cpu.simd.images.conv_gradient import FilterGradient
-from tfthaw.kernels.cpu.simd.images.depthwise import DepthwiseConv, suits
+from tfthaw.kernels.cpu.simd.images.depthwise import DepthwiseConv, TransposedDepthwise, suits
 from tfthaw.kernels.cpu.simd.images.double_depthwise import DoubleDepthwise
 from tfthaw.kernels.cpu.simd.images.winograd import WinogradConv, WinogradWeights, pays
 from tfthaw.kernels.cpu.simd.products.epilogue import Epilogue
@@ -285,3 +285,17 @@ def test_transposed(rank, data, images, width, inputs, outputs, ending):
         packed = pack_transposed(filters, window)
         check_with_epilogue(partial(TransposedConv, shape, window, packed), [x], expected, ending)
         check_with_epilogue(partial(TransposedConv, shape, window, filters.shape), [x, filters], expected, ending)
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+@seeded
+@given(st.data(), st.integers(0, 3), channels, st.sampled_from([1, 1, np.inf]))
+def test_transposed_depthwise(rank, data, images, channels, factor):
+    size, strides, sides = (data.draw(st.tuples(*[st.integers(1, most)] * rank)) for most in (7, 4, 40 - 10 * rank))
+    padding = data.draw(st.just("same") | st.tuples(*[pairs(st.integers(0, 6))] * rank))
+    window, shape = Window(size, strides, (1,) * rank, padding), (images, *sides, channels)
+    assume(padding == "same" or all(np.add(sides, np.sum(padding, 1)) >= size))
+    x, weights = normal(images, *window.positions(*sides), channels), filter_of(window, 1, channels)
+    weights.flat[0] *= factor
+    redo = partial(conv_input_gradient, strides=strides, dilations=window.dilations, padding=padding, groups=channels)
+    check(TransposedDepthwise(shape, window, redo), [x, weights], redo(x.astype(float), weights, np.array(shape)))

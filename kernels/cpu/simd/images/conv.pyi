@@ -41,8 +41,8 @@ def pack_rows(filters: Array, scale: Array | None) -> PackedWeights | None:
 class TransposedConv(RangeKernel):
     """Operands: the gradient, the residual if the epilogue has one, and the result, which has `shape`.
 
-    `weights` is from `pack_transposed`, or is a shape, and then the filter is the second operand. The window must be
-    one that `transposing_pays` can accept.
+    `weights` is from `pack_transposed`, or is a shape, and then the filter is the second operand. The window has no
+    dilation, and its strides are small.
     """
 
     def __init__(

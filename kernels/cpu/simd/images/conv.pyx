@@ -16,8 +16,8 @@ from tfthaw.kernels.cpu.runtime.kernel cimport BAD_VALUE, NO_MEMORY, OK, Status
 from tfthaw.kernels.cpu.runtime.pool cimport scratch
 from tfthaw.kernels.cpu.simd.products.epilogue cimport Epilogue, Finish, activate
 from tfthaw.kernels.cpu.simd.images.geometry cimport (
-    Geometry, Stack, Sweep, Taps, inside, line_of, output_lines, outputs_inside, read_window, sized, stack_under,
-    tap_count, taps_inside,
+    Geometry, Stack, Sweep, Taps, inside, line_of, output_lines, outputs_inside, phase_sweep, phase_taps, places_of,
+    read_window, sized, sized_for_phases, stack_under, tap_count, taps_inside,
 )
 from tfthaw.kernels.cpu.simd.lines.reductions cimport is_finite
 from tfthaw.kernels.cpu.simd.products.packing cimport (

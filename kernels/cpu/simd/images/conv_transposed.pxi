@@ -1,11 +1,8 @@
-# Transposed convolution, by the products of conv_rows.pxi. Part of conv.pyx.
-#
-# Along an axis, element `place * stride + phase` of the uncropped result takes every stride-th tap from `phase` on,
-# from the inputs at `place` and before it. Each phase of the lines has a matrix of its own.
+# Transposed convolution, by the products of conv_rows.pxi. Each phase of the lines has a matrix of its own.
+# Part of conv.pyx.
 
 cdef enum:
     MOST_SPREAD_COLUMNS = 1024
-    MOST_STRIDE = 16
     MOST_PHASE_TAPS = 16
     FEWEST_SPREAD_ROWS = 4 * BLOCK_ROWS  # or else threads had better share the weights
 
@@ -16,8 +13,6 @@ cdef struct TransposedSetup:
 
 
 def transposing_pays(gradient_shape, window, outputs):
-    if max(window.dilations) > 1 or not 1 < max(window.strides) <= MOST_STRIDE:
-        return False
     taps = window.size[-1]
     is_narrow = 1 < taps * outputs <= MOST_SPREAD_COLUMNS and taps <= MOST_PHASE_TAPS * window.strides[-1]
     return is_narrow and prod(gradient_shape[:-1]) >= FEWEST_SPREAD_ROWS
@@ -32,19 +27,6 @@ def pack_transposed(filters, window):
     kernel.pack(packed.data, &flat[0])
     packed.is_finite = is_finite(&flat[0], flat.shape[0])
     return packed
-
-
-cdef inline Py_ssize_t phase_taps(const Sweep* sweep, Py_ssize_t phase) noexcept nogil:
-    return ceil_div(sweep.taps - phase, sweep.stride)
-
-
-cdef inline Py_ssize_t places_of(const Sweep* sweep) noexcept nogil:
-    return ceil_div(sweep.before + sweep.inputs, sweep.stride)
-
-
-cdef inline Sweep phase_sweep(const Sweep* sweep, Py_ssize_t phase) noexcept nogil:
-    """A phase as an ordinary convolution from the gradient to the places. Its taps come in reverse."""
-    return Sweep(sweep.outputs, places_of(sweep), phase_taps(sweep, phase), 1, 1, phase_taps(sweep, phase) - 1, 0)
 
 
 @cython.final
@@ -67,8 +49,7 @@ cdef class TransposedConv(PackedConv):
 
     cdef double prepare(self, void* memory, const Py_ssize_t* sizes) noexcept nogil:
         cdef TransposedSetup* setup = <TransposedSetup*>memory
-        cdef Geometry g = sized(self.geometry, sizes)
-        g.z.stride, g.y.stride, g.x.stride = self.geometry.z.stride, self.geometry.y.stride, self.geometry.x.stride
+        cdef Geometry g = sized_for_phases(self.geometry, sizes)
         setup.geometry, setup.lines = g, g.images * places_of(&g.z) * places_of(&g.y)
         setup.band, setup.stretch = max(BLOCK_ROWS // max(g.x.outputs, 1), 1), max(g.x.inputs, 1)
         if g.x.outputs > BLOCK_ROWS:

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tfthaw.kernels.cpu.runtime.views import Size
 from tfthaw.kernels.cpu.runtime.windows import Window
@@ -22,6 +22,14 @@ class DepthwiseConv(RangeKernel):
 
         The residual is then this epilogue's, and lacks `residual_padding` channels of zeros at its end.
         """
+
+class TransposedDepthwise(RangeKernel):
+    """Operands: the gradient, a filter of one output for each channel, and the result, which has `shape`.
+
+    The window is as for `TransposedConv`. If the filter is not finite, `redo` takes the two operands and that shape.
+    """
+
+    def __init__(self, shape: Sequence[Size], window: Window, redo: Callable[[Array, Array, Array], Array]) -> None: ...
 
 def suits(groups: int, depth: int, outputs: int, window: Window) -> bool:
     """Whether groups of `depth` inputs each are too narrow for `Conv`, and narrow enough for `DepthwiseConv`."""

@@ -14,14 +14,17 @@ from tfthaw.kernels.cpu.simd.products.epilogue import PLAIN
 
 cimport cython
 cimport numpy as cnp
+from libc.math cimport INFINITY
 from libc.string cimport memcpy, memset
 
-from tfthaw.kernels.cpu.runtime.kernel cimport NO_MEMORY, OK, Status
+from tfthaw.kernels.cpu.runtime.kernel cimport BAD_VALUE, NO_MEMORY, OK, Status
 from tfthaw.kernels.cpu.runtime.pool cimport scratch
 from tfthaw.kernels.cpu.simd.products.epilogue cimport Epilogue, Finish, activate
 from tfthaw.kernels.cpu.simd.images.geometry cimport (
-    Geometry, Stack, Sweep, inside, line_of, read_window, output_lines, sized, stack_under, tap_count,
+    Geometry, Stack, Sweep, inside, line_of, read_window, output_lines, phase_sweep, sized, sized_for_phases,
+    stack_under, tap_count,
 )
+from tfthaw.kernels.cpu.simd.lines.reductions cimport is_finite
 from tfthaw.kernels.cpu.simd.products.packing cimport TILE_ROWS, PackedWeights, packed_columns
 from tfthaw.kernels.cpu.simd.products.tiles cimport BLOCK_ROWS, Left, Result, multiply, plain_rows, result_at, shifted
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, divide, ceil_div, even_step, round_up
@@ -187,7 +190,7 @@ cdef class DepthwiseConv(RangeKernel):
         cdef Line line
         line.bias, line.low, line.high = self.finish.bias, self.finish.low, self.finish.high
         line.channels, line.tap_step, line.zeros = self.outputs, self.depth * self.outputs, copies + copies_size
-        line.start, line.pitch = 0, self.outputs
+        line.start, line.pitch, line.out_pitch = 0, self.outputs, self.outputs
         cdef Sharing sharing
         if function == several_pixels:
             sharing = share_vector(g, self.outputs)
@@ -277,3 +280,6 @@ cdef class DepthwiseConv(RangeKernel):
                         permute(load_up_to(line + x * channels + first, (width - x) * channels - first), lanes),
                         outputs - channel,
                     )
+
+
+include "depthwise_transposed.pxi"

@@ -24,7 +24,7 @@ cdef struct Line:
     const float* residual
     float* out
     Py_ssize_t filter_rows, channels, tap_step
-    Py_ssize_t start, pitch  # of the pixels that slide: the first one in a row's line, and the step, in the result too
+    Py_ssize_t start, pitch, out_pitch  # the first pixel of a row's line that is read, and the steps to the next pixels
     float low, high
     const float** pixels  # room for the address of every pixel that the line reads
     const float* zeros  # a pixel that stands for padding; if lines are copied, a whole copy
@@ -65,7 +65,7 @@ cdef inline void point_at_column(
     cdef Py_ssize_t row
     for row in range(line.filter_rows):
         image = line.rows[row].image
-        entry[row * span] = image + column * line.channels if is_inside and image != NULL else line.zeros
+        entry[row * span] = image + line.start + column * line.pitch if is_inside and image != NULL else line.zeros
 
 
 cdef inline void write_vector(const Line* line, vfloat value, Py_ssize_t offset, Py_ssize_t count) noexcept nogil:
@@ -82,7 +82,7 @@ cdef inline void write_strip(
         if i == pixels:
             return
         write_vector(line, sums[i], offset, count)
-        offset += line.pitch
+        offset += line.out_pitch
 
 
 cdef inline void start_strip(const Line* line, vfloat* sums, Py_ssize_t channel, Py_ssize_t count) noexcept nogil:
@@ -140,7 +140,7 @@ cdef inline void slide_strip(
                 add_taps(sums, strip, pixels, channel, weights, count, step, 2, stride)
             elif rest == 1:
                 add_taps(sums, strip, pixels, channel, weights, count, step, 1, stride)
-        write_strip(line, sums, x * line.pitch + channel, min(g.x.outputs - x, strip), count)
+        write_strip(line, sums, x * line.out_pitch + channel, min(g.x.outputs - x, strip), count)
 
 
 cdef inline bint wants_long_strip(Py_ssize_t rest) noexcept nogil:
@@ -193,7 +193,7 @@ cdef void dilated(Line line, const Geometry* g) noexcept nogil:
     """For a stride of 1. Outputs that are a dilation apart slide together."""
     cdef Geometry part = g[0]
     cdef Py_ssize_t dilation = g.x.dilation, first, x
-    part.x.dilation, line.pitch = 1, dilation * line.channels
+    part.x.dilation, line.pitch, line.out_pitch = 1, dilation * line.channels, dilation * line.channels
     for x in range(dilation):
         part.x.before, part.x.outputs = ceil_div(max(g.x.before - x, 0), dilation), ceil_div(g.x.outputs - x, dilation)
         first = x - g.x.before + part.x.before * dilation
@@ -216,7 +216,7 @@ cdef inline void tap_by_tap(
             for i in range(STRIP):
                 sums[i] = fma(load_up_to(pixels[i] + channel, count), weight, sums[i])
             pixels += STRIP
-    write_strip(line, sums, x * line.channels + channel, g.x.outputs - x, count)
+    write_strip(line, sums, x * line.out_pitch + channel, g.x.outputs - x, count)
 
 
 cdef void any_filter(Line line, const Geometry* g) noexcept nogil:

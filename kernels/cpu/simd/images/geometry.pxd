@@ -110,3 +110,24 @@ cdef inline Py_ssize_t line_of(const Geometry* g, const Stack* stack, Py_ssize_t
 
 cdef inline bint inside(const Taps* taps, Py_ssize_t tap) noexcept nogil:
     return taps.first <= tap < taps.end
+
+
+# A transposed convolution keeps the geometry of the plain one, so its result is the `inputs`. Along an axis, element
+# `place * stride + phase` of the uncropped result takes every stride-th tap from `phase` on.
+cdef inline Geometry sized_for_phases(Geometry g, const Py_ssize_t* shape) noexcept nogil:
+    cdef Geometry whole = sized(g, shape)
+    whole.z.stride, whole.y.stride, whole.x.stride = g.z.stride, g.y.stride, g.x.stride
+    return whole
+
+
+cdef inline Py_ssize_t phase_taps(const Sweep* sweep, Py_ssize_t phase) noexcept nogil:
+    return steps_to_cover(sweep.taps - phase, sweep.stride)
+
+
+cdef inline Py_ssize_t places_of(const Sweep* sweep) noexcept nogil:
+    return steps_to_cover(sweep.before + sweep.inputs, sweep.stride)
+
+
+cdef inline Sweep phase_sweep(const Sweep* sweep, Py_ssize_t phase) noexcept nogil:
+    """A phase as an ordinary convolution from the gradient to the places. Its taps come in reverse."""
+    return Sweep(sweep.outputs, places_of(sweep), phase_taps(sweep, phase), 1, 1, phase_taps(sweep, phase) - 1, 0)
