@@ -83,11 +83,12 @@ class Jitter:
         noise = self._random.standard_normal(x.shape, np.float32) * np.float32(self._sign * error)
         wide = x.astype(np.float32) if dtypes.is_half(x.dtype) else x
         with np.errstate(all="ignore"):
-            moved = wide + wide * noise + (np.abs(noise) * OFFSET_SHARE if has_offset else 0)
-            stays = ~np.isfinite(wide)
+            moved = (wide + wide * noise + (np.abs(noise) * OFFSET_SHARE if has_offset else 0)).astype(x.dtype)
+            # The lowest number fills masks and empty segments. Its overflow would excuse any value there.
+            stays = ~np.isfinite(moved)
             if spares_whole:  # counts, indices and masks
                 stays |= (wide == np.rint(wide)) & (np.abs(wide) * error < 1 / 8)
-            return np.where(stays, wide, moved).astype(x.dtype)
+            return np.where(stays, x, moved)
 
 
 class _Disturber(Rewriter):

@@ -56,7 +56,8 @@ class _Spread:
         self._is_comparable = expected.shape == actual.shape == plain.shape
         self._changes_shape = self._is_reordered = False
         self._moves = np.zeros(plain.size)
-        self._step = 0.0 if tolerance == EXACT else STEP * largest_size(expected)
+        # The moves go by the size of tfthaw's result, which may be far larger than the reference's.
+        self._step = 0.0 if tolerance == EXACT else STEP * max(largest_size(expected), largest_size(plain))
         if self._is_comparable:
             wrong, errors = element_errors(expected, actual, tolerance)
             self._wrong = np.flatnonzero(wrong)
@@ -147,6 +148,7 @@ class RoundingProbe:
         self._jitter = Jitter()
         self._engines: dict[Callable[[Graph], Graph], NativeEngine] = {}
 
+    @np.errstate(over="ignore")  # a bound beyond the largest float64 is rightly infinite
     def excuses(
         self, disputes: Mapping[str, Dispute], earlier: Sequence[Feeds], feeds: Feeds, fetches: Sequence[str]
     ) -> dict[str, Excuse]:

@@ -177,3 +177,22 @@ def test_a_long_search_bisects():
     options = {"engine": running(chain(3000.0003, 100)), "progress": steps.append, "trials": 1}
     assert tfthaw.compare(chain(3000, None), against=PLAIN, **options).culprit.node == "n101"
     assert any("bisecting" in step for step in steps) and len(steps) < 30
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("wrong", [0, -1e4, -np.inf])
+def test_noise_does_not_excuse_another_value_for_the_lowest_number(dtype, wrong):
+    def masked(fill):
+        nodes = placeholder("x", [3], dtype), constant("mask", [0, fill, 0], dtype)
+        return graph(*nodes, node("y", "Add", "x", "mask", T=dtype))
+
+    right, other = masked(np.finfo(dtype).min), running(masked(wrong))
+    assert tfthaw.compare(right, against=PLAIN, engine=other).verdict == "differs"
+    assert tfthaw.compare(right, against=other, engine=PLAIN).verdict == "differs"
+
+
+@pytest.mark.parametrize("scale", [0, 1e-9])
+def test_a_result_far_larger_than_the_reference_is_no_tie(scale):
+    shrunk = tampering(lambda name, y, *rest: y * np.float32(scale) if name == "y:0" else y)
+    assert tfthaw.compare(graph(X, floats("y", "Exp", "x")), against=shrunk, engine=PLAIN).verdict == "differs"
