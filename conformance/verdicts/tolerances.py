@@ -1,6 +1,7 @@
 """How far two arrays may differ, and how far they do."""
 
 import math
+import sys
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -66,8 +67,17 @@ class Tolerances:
 
 def largest_size(array: Array) -> float:
     """Of the finite elements."""
+    if dtypes.is_complex(array.dtype):
+        return float(np.max(_moduli(array), initial=0, where=np.isfinite(array)))
     sizes = np.abs(array.astype(np.float32) if dtypes.is_half(array.dtype) else array)
     return float(np.max(sizes, initial=0, where=np.isfinite(sizes)))
+
+
+def _moduli(array: Array) -> Array:
+    """Of the finite parts. That of a large complex number may not fit in its dtype."""
+    finite = np.nan_to_num(array.astype(np.complex128), nan=0, posinf=0, neginf=0)
+    with np.errstate(over="ignore"):
+        return np.minimum(np.abs(finite), sys.float_info.max)
 
 
 def is_saturated(array: Array) -> bool:
@@ -168,7 +178,10 @@ def _errors(expected: Array, actual: Array, tolerance: Tolerance) -> tuple[Array
             wide = np.complex128 if dtypes.is_complex(expected.dtype) else np.float64
             want, got = expected.astype(wide), actual.astype(wide)
             same = (want == got) | (np.isnan(want) & np.isnan(got))
-            absolute = np.where(same, 0, np.nan_to_num(np.abs(want - got), nan=math.inf, posinf=math.inf))
-            size = np.nan_to_num(np.abs(want), nan=1, posinf=1)
+            gap, size = want - got, np.nan_to_num(np.abs(want), nan=1, posinf=1)
+            if wide is np.complex128:  # beside equal infinite parts, the other two keep their tolerance
+                gap.real[want.real == got.real] = gap.imag[want.imag == got.imag] = 0
+                size = _moduli(want)
+            absolute = np.where(same, 0, np.nan_to_num(np.abs(gap), nan=math.inf, posinf=math.inf))
             bad = np.isinf(absolute) | (absolute > tolerance.atol + tolerance.rtol * size)
         return bad, absolute, np.where(size > 0, absolute / size, 0)

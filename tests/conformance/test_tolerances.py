@@ -66,3 +66,14 @@ def test_the_lowest_number_keeps_the_default_tolerance(dtype):
     """It stands for an empty segment's maximum."""
     lowest = np.array([np.finfo(dtype).min, 0], dtype)
     assert Tolerances().scaled_to(lowest) == default_tolerance(lowest.dtype)
+
+
+@pytest.mark.parametrize("dtype", [np.complex64, np.complex128])
+def test_huge_complex_numbers_keep_their_tolerance(dtype):
+    most = float(np.finfo(dtype).max)
+    expected = np.array([complex(most, most), complex(np.inf, 1), 0], dtype)
+    near = np.array([complex(most, np.nextafter(expected[0].imag, 0)), complex(np.inf, 1 + 1e-8), 1e-10], dtype)
+    far = np.array([complex(most, most / 2), complex(np.inf, 2), complex(np.inf, 0)], dtype)
+    tolerance = Tolerances().scaled_to(expected)
+    assert compare_arrays(expected, near, tolerance).ok
+    assert compare_arrays(expected, far, tolerance).wrong == 3
