@@ -6,7 +6,6 @@ from typing import Any
 
 from tfthaw.conformance.report import Report, SuiteReport
 from tfthaw.conformance.reports import figures, text
-from tfthaw.conformance.verdicts.tolerances import show
 from tfthaw.text import printable
 
 
@@ -32,7 +31,6 @@ def as_html(result: Report | SuiteReport) -> bytes:
         reports=[result] if suite is None else suite.reports,
         text=text,
         figures=figures,
-        show=show,
         nonce=secrets.token_hex(12),
     )
     return page.encode()

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tfthaw.conformance.verdicts.results import Check, Culprit, Results, Verdict
-from tfthaw.conformance.verdicts.tolerances import Peak, show
+from tfthaw.conformance.verdicts.tolerances import Peak
 from tfthaw.text import printable, table_lines
 
 VERDICTS: dict[Verdict, str] = {
@@ -106,10 +106,7 @@ def _culprit_lines(culprit: Culprit) -> list[str]:
         rows.append(("tested with", companions_text(culprit)))
     if culprit.difference:
         rows.append(("result", str(culprit.difference)))
-        rows += [
-            (f"at {list(at)}", f"expected {show(expected)}, got {show(actual)}")
-            for at, expected, actual in culprit.difference.samples[1:]
-        ]
+        rows += [(f"at {list(sample.at)}", str(sample)) for sample in culprit.difference.samples[1:]]
     return [f"Culprit: {culprit.node} ({culprit.op}) {culprit.explanation}", *table_lines(rows)]
 
 

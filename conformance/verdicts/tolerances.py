@@ -1,6 +1,7 @@
 """How far two arrays may differ, and how far they do."""
 
 import math
+import os
 import sys
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -94,6 +95,16 @@ class Sample(NamedTuple):
     expected: Any
     actual: Any
 
+    def __str__(self) -> str:
+        """With enough of each to tell them apart."""
+        _, expected, actual = self
+        if show(expected) != show(actual):
+            return f"expected {show(expected)}, got {show(actual)}"
+        if not isinstance(expected, bytes):
+            return f"expected {expected}, got {actual}"
+        start = len(os.path.commonprefix([expected, actual]))
+        return f"expected {show(expected[start:])}, got {show(actual[start:])}, after {start:,} equal bytes"
+
 
 class Peak(NamedTuple):
     error: float
@@ -123,11 +134,8 @@ class Difference:
             return f"expected {self.expected}, got {self.actual}"
         if self.ok:
             return "within tolerance"
-        at, expected, actual = self.samples[0]
-        return (
-            f"{self.wrong:,} of {self.expected.size:,} elements differ; "
-            f"at {list(at)} expected {show(expected)}, got {show(actual)}"
-        )
+        first = self.samples[0]
+        return f"{self.wrong:,} of {self.expected.size:,} elements differ; at {list(first.at)} {first}"
 
 
 def show(element: Any) -> str:

@@ -77,3 +77,16 @@ def test_huge_complex_numbers_keep_their_tolerance(dtype):
     tolerance = Tolerances().scaled_to(expected)
     assert compare_arrays(expected, near, tolerance).ok
     assert compare_arrays(expected, far, tolerance).wrong == 3
+
+
+@pytest.mark.parametrize(
+    ("expected", "actual", "text"),
+    [
+        (1.0, 1.000000000001, "expected 1.0, got 1.000000000001"),
+        (b"x" * 2000 + b"a", b"x" * 2000 + b"b", "expected b'a', got b'b', after 2,000 equal bytes"),
+    ],
+    ids=["digits", "strings"],
+)
+def test_a_report_shows_where_two_elements_differ(expected, actual, text):
+    dtype = object if isinstance(expected, bytes) else float
+    assert str(compare_arrays(np.array([expected], dtype), np.array([actual], dtype), EXACT)).endswith(text)
