@@ -6,6 +6,7 @@ to figures of whole draws, which show a small error that all the elements share.
 
 import math
 from collections.abc import Sequence
+from statistics import mean, pstdev
 
 import numpy as np
 
@@ -32,10 +33,13 @@ def numbers_of(result: Array) -> Array:
 def disagreement(expected: Sequence[Array], actual: Sequence[Array], tolerance: Tolerance) -> str | None:
     """Each has `numbers_of` as many draws. Tells how they differ, if they do."""
     draws = [*expected, *actual]
+    # Sums and squares of the largest float64 numbers would overflow.
+    unit = max(1.0, *(float(np.abs(draw).max(initial=0)) / _LARGE / 2 for draw in draws))
+    draws, tolerance = [draw / unit for draw in draws], tolerance._replace(atol=tolerance.atol / unit)
     is_regular = len({draw.size for draw in draws}) == 1
     centre = np.mean(draws, axis=0) if is_regular else 0.0
     figures = {
-        "the number of elements": lambda draw: draw.size,
+        "the number of elements": lambda draw: draw.size / unit,
         "the mean": lambda draw: draw.sum() / max(draw.size, 1),
         "the least element": lambda draw: draw.min(initial=_LARGE),
         "the largest element": lambda draw: draw.max(initial=-_LARGE),
@@ -46,9 +50,9 @@ def disagreement(expected: Sequence[Array], actual: Sequence[Array], tolerance: 
     sizes = np.abs(table)
     sizes[:, [1, 4]] = np.mean([np.abs(draw).sum() / max(draw.size, 1) for draw in draws])
     if (column := _first_apart(table, sizes, tolerance)) is not None:
-        return _described(list(figures)[column], table[:, column])
+        return _described(list(figures)[column], table[:, column], unit)
     if is_regular and (column := _first_apart(table := np.array(draws), np.abs(table), tolerance)) is not None:
-        return _described("one of the elements", table[:, column])
+        return _described("one of the elements", table[:, column], unit)
     return None
 
 
@@ -62,6 +66,7 @@ def _first_apart(table: Array, sizes: Array, tolerance: Tolerance) -> int | None
     return int(apart[0]) if apart.size else None
 
 
-def _described(figure: str, values: Array) -> str:
-    expected, actual = (f"{half.mean():.4g} +- {half.std():.2g}" for half in values.reshape(2, -1))
+def _described(figure: str, values: Array, unit: float) -> str:
+    halves = values.reshape(2, -1).tolist()
+    expected, actual = (f"{mean(half) * unit:.4g} +- {pstdev(half) * unit:.2g}" for half in halves)
     return f"over {len(values) // 2} draws, {figure} should be {expected}, but is {actual}"

@@ -196,3 +196,10 @@ def test_noise_does_not_excuse_another_value_for_the_lowest_number(dtype, wrong)
 def test_a_result_far_larger_than_the_reference_is_no_tie(scale):
     shrunk = tampering(lambda name, y, *rest: y * np.float32(scale) if name == "y:0" else y)
     assert tfthaw.compare(graph(X, floats("y", "Exp", "x")), against=shrunk, engine=PLAIN).verdict == "differs"
+
+
+@pytest.mark.filterwarnings("error")
+def test_distributions_of_the_largest_float64_numbers():
+    first, second = np.random.default_rng(0).uniform(-1, 1, (2, distributions.DRAWS, 50)) * np.finfo(np.float64).max
+    assert distributions.disagreement(list(first), list(second), Tolerance(1e-7, 1e-9)) is None
+    assert "e+307" in distributions.disagreement(list(first), list(second / 4), Tolerance(1e-7, 1e-9))
