@@ -11,22 +11,25 @@ from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import Any, get_args
 
+import numpy as np
+
 from tfthaw.array_files import read_npz, write_npz
 from tfthaw.conformance.trials import Outcome, Trial, TrialKind
 from tfthaw.conformance.verdicts.tolerances import Tolerances
 from tfthaw.errors import FormatError, InputError
 from tfthaw.files import replacing
-from tfthaw.kernels.dtypes import Array
+from tfthaw.kernels.dtypes import STRING, Array
 
 VERSION = 2
 DESCRIPTION, INPUTS, EXPECTED, LATER_RUNS = "case.json", "inputs.npz", "expected.npz", "runs.npz"
+_ENDED = "/ended"  # after the key of strings that have one more byte, since dtype S drops final zeros
 # Unfinished strings and comments match too, up to the end, so that no text is scanned twice.
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*+"?)|(?://|#)[^\r\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Case:
-    """Arrays have the dtypes of the files: strings are `S`, and bfloat16 is float32."""
+    """Arrays have the dtypes of the files: strings are `S` unless one ends in a zero, and bfloat16 is float32."""
 
     model: Path
     inputs: list[str]
@@ -173,6 +176,14 @@ def _place(run: int, role: str, position: int) -> tuple[str, str]:
     return LATER_RUNS, f"{run}/{role}/{position}"
 
 
+def read_archive(path: Path) -> dict[str, Array]:
+    arrays = read_npz(path)
+    for key in [key for key, array in arrays.items() if key.endswith(_ENDED) and array.dtype.kind == "S"]:
+        ended = arrays.pop(key)
+        arrays[key.removesuffix(_ENDED)] = np.array([item[:-1] for item in ended.flat], STRING).reshape(ended.shape)
+    return arrays
+
+
 class _Arrays:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -183,7 +194,7 @@ class _Arrays:
         for position, name in enumerate(names):
             file, key = _place(run, role, position)
             if file not in self.files:
-                self.files[file] = read_npz(_file(self.folder, file))
+                self.files[file] = read_archive(_file(self.folder, file))
             if key not in self.files[file]:
                 raise FormatError(f"{self.folder / file} has no array {key!r}, for the {role} {name}")
             array = self.files[file][key]
@@ -234,7 +245,10 @@ def write_case(folder: Path, case: Case) -> None:
         for role, names, arrays in roles:
             for position, name in enumerate(names):
                 file, key = _place(run, role, position)
-                files.setdefault(file, {})[key] = arrays[name]
+                array = arrays[name]
+                if array.dtype == STRING and any(item.endswith(b"\0") for item in array.flat):
+                    key, array = key + _ENDED, np.array([item + b"." for item in array.flat]).reshape(array.shape)
+                files.setdefault(file, {})[key] = array
     for file, arrays in files.items():
         write_npz(folder / file, arrays)
     optional = {"init": case.init, "signature": case.signature, "tags": case.tags, "variables": variables}

@@ -79,7 +79,6 @@ class StringDrawer:
 
     def _sound(self) -> bytes:
         samples = self._random.normal(0, 3000, SAMPLE_RATE).astype("<i2")
-        samples[-1] = -1  # a recording cannot hold a string that ends in a zero byte
         file = io.BytesIO()
         with wave.open(file, "wb") as writer:
             writer.setparams((1, 2, SAMPLE_RATE, 0, "NONE", ""))

@@ -151,3 +151,14 @@ def test_a_case_that_lacks_an_input_is_bad_input(case):
     edit(case, inputs=["indices:0"])
     with pytest.raises(InputError, match="no value for the input updates:0"):
         tfthaw.compare(case)
+
+
+@pytest.mark.parametrize("strings", [b"a\0", [b"\0\0", b"", b"\xff."]], ids=["scalar", "vector"])
+def test_a_recording_keeps_strings_that_end_in_zeros(strings, tmp_path):
+    """WAV files and Examples often do."""
+    model = tmp_path / "model.pb"
+    model.write_bytes(graph(placeholder("x", None, object), node("y", "Identity", "x", T=object)))
+    tfthaw.compare(model, {"x": np.array(strings, object)}, PLAIN, record=tmp_path / "case")
+    case = read_case(tmp_path / "case")
+    assert case.trials[0].runs[0]["x:0"].tolist() == case.outcomes[0][0].outputs["y:0"].tolist() == strings
+    assert_conforms(tmp_path / "case")

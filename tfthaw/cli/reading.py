@@ -99,14 +99,13 @@ def read_feeds(
 
 def _named_arrays(graph: "ModelGraph", file: Path) -> dict[str, Any]:
     """A case folder numbers its arrays, and names them in its case.json."""
-    from tfthaw.array_files import read_npz
-    from tfthaw.conformance.cases.folders import case_folder, input_names
+    from tfthaw.conformance.cases.folders import case_folder, input_names, read_archive
 
     if file.suffix.lower() == ".json":
         from tfthaw.feeds.files import read_json_feeds
 
         return read_json_feeds(file, graph)
-    arrays = read_npz(file)
+    arrays = read_archive(file)
     if not (all(key.isdecimal() for key in arrays) and case_folder(file.parent)):
         return arrays
     try:
