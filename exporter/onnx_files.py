@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tfthaw.errors import FormatError
+from tfthaw.errors import FormatError, UnsupportedError
 from tfthaw.kernels.dtypes import Array
 
 
@@ -77,7 +77,10 @@ def stored_array(tensor: Any, path: Path) -> Array:
     """An initialiser of the file at `path`."""
     from onnx import numpy_helper
 
-    return numpy_helper.to_array(tensor, str(path.parent))
+    try:
+        return numpy_helper.to_array(tensor, str(path.parent))
+    except UnicodeDecodeError:
+        raise UnsupportedError(f"onnx reads only strings that are UTF-8, unlike those of {tensor.name}") from None
 
 
 def _model_like(model: Any, graph: Any) -> Any:

@@ -150,3 +150,9 @@ def test_bad_options(options, message):
 def test_an_unsupported_op_is_an_error_and_not_a_difference():
     with pytest.raises(UnsupportedError, match="Mystery"):
         tfthaw.compare(graph(X, floats("y", "Neg", "x")), against=PLAIN, engine=mistaking("Neg", "Mystery"))
+
+
+def test_a_result_that_onnxruntime_cannot_decode_is_explained():
+    pytest.importorskip("onnxruntime")
+    model = graph(constant("k", [b"\xff"], object), node("y", "Identity", "k", T=object))
+    assert "gives only strings that are UTF-8" in str(tfthaw.compare(model, against=PLAIN, engine="onnx"))

@@ -69,6 +69,8 @@ class Session:
                 results = self._run_with_values(distinct, given)
             else:
                 results = self._session.run(distinct, given, self._options)
+        except UnicodeDecodeError:
+            raise EngineError("its Python module gives only strings that are UTF-8") from None
         except Exception as error:
             if self._options.terminate:
                 raise EndlessError(f"it was stopped after {timeout:.3g} s; --timeout sets another limit") from None
