@@ -28,7 +28,7 @@ def is_on_gpu(value: Any) -> bool:
 def to_array(value: Any, dtype: DType, role: str) -> Array:
     """`value` itself if it is already such an array. `role` names it in an error."""
     if type(value) is np.ndarray and value.dtype == dtype:
-        return encoded(value, role) if dtype.hasobject else value
+        return _strings(value, role) if dtype.hasobject else value
     if _surely_fits(value, dtype):
         return np.array(value, dtype)
     _refuse_masks(value, role)
@@ -185,4 +185,7 @@ def _sample(array: Array) -> str:
 def _strings(value: Any, role: str) -> Array:
     # Through an object array, since NumPy's fixed-width strings would drop trailing zero bytes.
     given = value if isinstance(value, np.ndarray) else np.array(value, dtypes.STRING)
-    return encoded(given, role)
+    try:
+        return encoded(given, role)
+    except UnicodeEncodeError as error:
+        raise InputError(f"{role} holds a string that has no UTF-8 form: {error}") from None

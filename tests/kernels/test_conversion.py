@@ -39,3 +39,9 @@ def test_large_integers_keep_their_digits(value, dtype, expected):
 def test_what_an_integer_cannot_hold_is_refused(value):
     with pytest.raises(InputError, match="must be int64"):
         to_array(value, INT64, "x")
+
+
+@pytest.mark.parametrize("value", [["\ud800"], np.array(["\ud800"], object)], ids=["list", "array"])
+def test_half_a_surrogate_pair_is_refused(value):
+    with pytest.raises(InputError, match="x holds a string that has no UTF-8 form"):
+        to_array(value, np.dtype(object), "x")
