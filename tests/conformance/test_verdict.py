@@ -156,3 +156,11 @@ def test_a_result_that_onnxruntime_cannot_decode_is_explained():
     pytest.importorskip("onnxruntime")
     model = graph(constant("k", [b"\xff"], object), node("y", "Identity", "k", T=object))
     assert "gives only strings that are UTF-8" in str(tfthaw.compare(model, against=PLAIN, engine="onnx"))
+
+
+def test_a_converted_file_carries_its_state(tmp_path):
+    pytest.importorskip("onnxruntime")
+    path = CASES / "saved_model_resource_scatter_add" / "saved_model"
+    tfthaw.load(path).to_onnx(tmp_path / "model.onnx")
+    report = tfthaw.compare(path, against=PLAIN, engine=tmp_path / "model.onnx")
+    assert {check.kind: check.status for check in report.checks} == {"output": "passed", "variable": "passed"}

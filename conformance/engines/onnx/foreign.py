@@ -1,7 +1,9 @@
 """An ONNX file that another tool converted. Its values are matched to TensorFlow's tensors by their names."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tfthaw.conformance.engines.onnx.names import inner_values
 from tfthaw.conformance.engines.onnx.runtime import OnnxEngine, Session
@@ -11,6 +13,20 @@ from tfthaw.conformance.trials import Feeds
 from tfthaw.errors import InputError
 from tfthaw.exporter.onnx_files import cut_onnx, read_onnx
 from tfthaw.kernels.dtypes import Array
+
+if TYPE_CHECKING:
+    from tfthaw.exporter.conversion import State
+
+
+def _state(subject: ModelUnderTest, optional: Sequence[str], outputs: Collection[str]) -> Iterator["State"]:
+    """The variables that the file takes and gives under the names that tfthaw's own export has for them."""
+    for variable in subject.dependence.writers:
+        if f"{variable}_next" in outputs:
+            from tfthaw.exporter.conversion import State
+
+            numbered = (name for name in optional if re.fullmatch(rf"{re.escape(variable)}_\d+", name))
+            others = (name for name in numbered if f"{name}_next" not in outputs)
+            yield State(variable, variable if variable in optional else next(others, None), f"{variable}_next")
 
 
 class ForeignOnnxEngine(OnnxEngine, SteppedEngine):
@@ -26,10 +42,13 @@ class ForeignOnnxEngine(OnnxEngine, SteppedEngine):
         weights = {each.name for each in graph.initializer}
         required = [each.name for each in graph.input if each.name not in weights]
         inputs = self._match(subject.inputs, required)
-        outputs = self._match(subject.outputs, [each.name for each in graph.output])
+        results = [each.name for each in graph.output]
+        spare = set(results).difference(*map(self._spellings, subject.outputs))
+        state = list(_state(subject, [each.name for each in graph.input if each.name in weights], spare))
+        outputs = self._match(subject.outputs, [name for name in results if all(name != s.output for s in state)])
         if unfed := [name for name in required if name not in inputs.values()]:
             raise InputError(f"the input {unfed[0]!r} of {path} is none of the model's: {', '.join(subject.inputs)}")
-        super().__init__(path, inputs, outputs)
+        super().__init__(path, inputs, outputs, state)
         self._inner = inner_values(graph, subject, outputs)
         declared = {each.name: each.type.tensor_type for each in graph.input}
         self.input_shapes = {
@@ -80,4 +99,5 @@ class ForeignOnnxEngine(OnnxEngine, SteppedEngine):
 
     def _inner_names(self, fetches: Sequence[str], feeds: Feeds) -> tuple[list[str], Feeds]:
         names = {**self._inner, **self.inputs}
-        return [names[each] for each in fetches], {names[each]: x for each, x in feeds.items() if each in names}
+        given = {names[each]: x for each, x in feeds.items() if each in names}
+        return [names[each] for each in fetches], self.named((), {})[1] | given
