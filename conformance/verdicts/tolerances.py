@@ -102,7 +102,7 @@ class Sample(NamedTuple):
             return f"expected {show(expected)}, got {show(actual)}"
         if not isinstance(expected, bytes):
             return f"expected {expected}, got {actual}"
-        start = len(os.path.commonprefix([expected, actual]))
+        start = len(os.path.commonprefix([expected, actual]))  # noqa: RUF071  (these are no paths)
         return f"expected {show(expected[start:])}, got {show(actual[start:])}, after {start:,} equal bytes"
 
 
@@ -186,10 +186,10 @@ def _errors(expected: Array, actual: Array, tolerance: Tolerance) -> tuple[Array
             wide = np.complex128 if dtypes.is_complex(expected.dtype) else np.float64
             want, got = expected.astype(wide), actual.astype(wide)
             same = (want == got) | (np.isnan(want) & np.isnan(got))
-            gap, size = want - got, np.nan_to_num(np.abs(want), nan=1, posinf=1)
+            apart, size = want - got, np.nan_to_num(np.abs(want), nan=1, posinf=1)
             if wide is np.complex128:  # beside equal infinite parts, the other two keep their tolerance
-                gap.real[want.real == got.real] = gap.imag[want.imag == got.imag] = 0
+                apart.real[want.real == got.real] = apart.imag[want.imag == got.imag] = 0
                 size = _moduli(want)
-            absolute = np.where(same, 0, np.nan_to_num(np.abs(gap), nan=math.inf, posinf=math.inf))
+            absolute = np.where(same, 0, np.nan_to_num(np.abs(apart), nan=math.inf, posinf=math.inf))
             bad = np.isinf(absolute) | (absolute > tolerance.atol + tolerance.rtol * size)
         return bad, absolute, np.where(size > 0, absolute / size, 0)
