@@ -61,6 +61,9 @@ class _Spread:
         if self._is_comparable:
             wrong, errors = element_errors(expected, actual, tolerance)
             self._wrong = np.flatnonzero(wrong)
+            if expected.dtype == np.float16:  # its range is so small that rounding alone may leave it
+                one, other = (each.astype(np.float32).clip(-(2**16), 2**16) for each in (expected, actual))
+                errors = element_errors(one, other, tolerance)[1]
             self._errors = errors[self._wrong] - tolerance.atol
             self._is_reordered = compare_arrays(np.sort(expected, None), np.sort(actual, None), tolerance).ok
 

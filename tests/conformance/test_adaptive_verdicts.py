@@ -188,8 +188,10 @@ def test_noise_does_not_excuse_another_value_for_the_lowest_number(dtype, wrong)
         return graph(*nodes, node("y", "Add", "x", "mask", T=dtype))
 
     right, other = masked(np.finfo(dtype).min), running(masked(wrong))
-    assert tfthaw.compare(right, against=PLAIN, engine=other).verdict == "differs"
-    assert tfthaw.compare(right, against=other, engine=PLAIN).verdict == "differs"
+    # An infinity is one step beyond it, and that is the rounding error of a sum of half floats.
+    is_rounding = dtype is np.float16 and wrong == -np.inf
+    assert tfthaw.compare(right, against=PLAIN, engine=other).ok == is_rounding
+    assert tfthaw.compare(right, against=other, engine=PLAIN).ok == is_rounding
 
 
 @pytest.mark.parametrize("scale", [0, 1e-9])
