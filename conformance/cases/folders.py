@@ -178,7 +178,8 @@ def _place(run: int, role: str, position: int) -> tuple[str, str]:
 
 def read_archive(path: Path) -> dict[str, Array]:
     arrays = read_npz(path)
-    for key in [key for key, array in arrays.items() if key.endswith(_ENDED) and array.dtype.kind == "S"]:
+    marked = re.compile(rf"(\d+/\w+/)?\d+{_ENDED}").fullmatch  # a user's own archive may name a tensor so
+    for key in [key for key, array in arrays.items() if marked(key) and array.dtype.kind == "S"]:
         ended = arrays.pop(key)
         arrays[key.removesuffix(_ENDED)] = np.array([item[:-1] for item in ended.flat], STRING).reshape(ended.shape)
     return arrays
