@@ -7,7 +7,7 @@ from tfthaw.graph.sizes import Size
 from tfthaw.kernels.cpu.runtime.windows import Window
 from tfthaw.kernels.cpu.simd.images.conv import transposing_pays
 from tfthaw.kernels.dtypes import FLOAT32
-from tfthaw.kernels.sliding import Padding
+from tfthaw.kernels.sliding import Padding, extent
 
 MOST_PHASES = 16  # along an axis
 FEW_CHANNELS, SHORT_LINE = 5, 32
@@ -36,6 +36,15 @@ def as_images(x: Value, size: tuple[int, ...], node: Node) -> tuple[tuple[Size, 
     padding: Padding = "same" if is_same else ((0, 0),) * len(row) + pairs[:kept]
     shape = x.sizes[0], *row, *x.sizes[1 : 1 + kept], guards.resolved(x.sizes[-1])
     return shape, Window(row + size[:kept], row + strides[:kept], row + dilations[:kept], padding)
+
+
+def likely_shape(shape: tuple[Size, ...], window: Window) -> tuple[int, ...]:
+    """For choosing a kernel. The window fits in it, as it need not in the estimates of late sizes."""
+    batch, *sides, channels = map(guards.estimate, shape)
+    if window.padding != "same":
+        axes = zip(sides, window.size, window.dilations, window.padding, strict=True)
+        sides = [max(side, extent(taps, dilation) - sum(pair)) for side, taps, dilation, pair in axes]
+    return batch, *sides, channels
 
 
 def _has_few_phases(node: Node) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfthaw.executor.cpu.epilogues import Product, match_product
-from tfthaw.executor.cpu.image_shapes import as_images
+from tfthaw.executor.cpu.image_shapes import as_images, likely_shape
 from tfthaw.executor.cpu.quantised import rounded_product
 from tfthaw.executor.patterns.views import stretched, view_of
 from tfthaw.executor.planning.selection import KernelCall, MatchContext
@@ -123,7 +123,7 @@ def _convolution_by_operand(found: Product) -> Kernel:
     groups, filters, epilogue = found.root.attrs["groups"], (*window.size, depth, outputs), found.epilogue
     if _suits_depthwise(found.root):
         return depthwise.DepthwiseConv(shape, window, filters, epilogue)
-    likely = tuple(map(guards.estimate, shape))
+    likely = likely_shape(shape, window)
     direct = functools.partial(Conv, window=window, weights=filters, epilogue=epilogue)
     if groups == 1 and len(shape) == 4 and winograd.pays(likely, window, outputs):
         return winograd.WinogradConv(shape, window, filters, epilogue, direct)
@@ -189,7 +189,7 @@ def _convolution(found: Product, context: MatchContext) -> Kernel:
             weights, found.key("depthwise", window.size), lambda: (filters * found.affine.scale).astype(FLOAT32, "C")
         )
         return depthwise.DepthwiseConv(shape, window, taps, found.epilogue)
-    scale, epilogue, likely = found.scale, found.epilogue, tuple(map(guards.estimate, shape))
+    scale, epilogue, likely = found.scale, found.epilogue, likely_shape(shape, window)
     if groups == 1 and winograd.pays(likely, window, outputs):
         points = derive(weights, found.key("winograd"), lambda: _transformed(filters, scale))
         if points is not None:

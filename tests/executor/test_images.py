@@ -91,6 +91,19 @@ def test_wide_layers_of_few_outputs_run_at_any_size(is_fed, sides, is_transposed
 
 
 @pytest.mark.parametrize("is_fed", [False, True])
+@pytest.mark.parametrize(("taps", "depth", "outputs"), [(7, 16, 2), (3, 64, 64)])
+def test_a_window_that_is_larger_than_the_guess_at_a_late_size(is_fed, taps, depth, outputs):
+    rng = np.random.default_rng(0)
+    x, filters = normal(rng, 1, 2000, 8, depth), normal(rng, taps, taps, depth, outputs) / 20
+    geometry = {"strides": (1, 1), "dilations": (1, 1), "padding": ((0, 0), (0, 0))}
+
+    def build(x, fed):
+        return [convolution.conv(x[:, ::256], fed if is_fed else ops.constant(filters), **geometry)]
+
+    compare(build, [(FLOAT, (1, None, 8, depth)), (FLOAT, filters.shape)], [[x, filters]], LateProgram)
+
+
+@pytest.mark.parametrize("is_fed", [False, True])
 @pytest.mark.parametrize("operand", range(3))
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize(("groups", "depth", "outputs"), [(1, 3, 5), (4, 3, 4), (1, 32, 32)])
