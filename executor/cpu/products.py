@@ -4,6 +4,8 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from tfthaw.executor.cpu.epilogues import Product, match_product
 from tfthaw.executor.cpu.image_shapes import as_images, likely_shape
 from tfthaw.executor.cpu.quantised import rounded_product
@@ -132,6 +134,11 @@ def _convolution_by_operand(found: Product) -> Kernel:
     return direct(shape)
 
 
+@np.errstate(all="ignore")
+def _scaled(filters: Array, scale: Array) -> Array:
+    return (filters * scale).astype(FLOAT32, "C")
+
+
 def _transposed(found: Product, residual: list[Value], context: MatchContext) -> KernelCall:
     x, weights, _ = found.root.inputs
     shape, window = as_images(found.root.outputs[0], weights.static_shape[:-2], found.root)
@@ -141,7 +148,7 @@ def _transposed(found: Product, residual: list[Value], context: MatchContext) ->
     packed = context.weights.derive(
         weights,
         found.key("transposed", window.size, window.strides),
-        lambda: pack_transposed(weights.array.reshape(filters) * found.affine.scale.astype(FLOAT32)[:, None], window),
+        lambda: pack_transposed(_scaled(weights.array.reshape(filters), found.affine.scale[:, None]), window),
     )
     return KernelCall(TransposedConv(shape, window, packed, found.epilogue), [x, *residual])
 
@@ -185,9 +192,7 @@ def _convolution(found: Product, context: MatchContext) -> Kernel:
     groups, (depth, outputs) = found.root.attrs["groups"], weights.static_shape[-2:]
     filters, derive = weights.array.reshape(*window.size, depth, outputs), context.weights.derive
     if _suits_depthwise(found.root):
-        taps = derive(
-            weights, found.key("depthwise", window.size), lambda: (filters * found.affine.scale).astype(FLOAT32, "C")
-        )
+        taps = derive(weights, found.key("depthwise", window.size), lambda: _scaled(filters, found.affine.scale))
         return depthwise.DepthwiseConv(shape, window, taps, found.epilogue)
     scale, epilogue, likely = found.scale, found.epilogue, likely_shape(shape, window)
     if groups == 1 and winograd.pays(likely, window, outputs):

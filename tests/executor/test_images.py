@@ -118,6 +118,23 @@ def test_an_infinity_reaches_only_the_results_that_it_counts_in(is_fed, operand,
     compare(build, [(FLOAT, shape) for shape in shapes], [arrays])
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_a_scale_of_zero_on_an_infinite_weight_gives_no_warning(is_transposed):
+    x, filters = np.ones((1, 30, 30, 2), FLOAT), np.full((2, 2, 1 + is_transposed, 2), np.inf, FLOAT)
+    geometry = {"strides": (2, 2), "dilations": (1, 1), "padding": "same"}
+
+    def build(x):
+        if is_transposed:
+            y = convolution.conv_input_gradient(x, filters, ops.vector([1, 60, 60, 2]), **geometry)
+        else:
+            y = convolution.conv(x, filters, **geometry)
+        return [y * np.float32([0, 2])]
+
+    (result,) = traced_program(build, (FLOAT, x.shape)).run([x])
+    np.testing.assert_array_equal(result, np.broadcast_to([np.nan, np.inf], result.shape))
+
+
 @pytest.mark.parametrize("dtype", [FLOAT, np.dtype("float64")])
 @pytest.mark.parametrize("depth", [1, 20])
 @pytest.mark.parametrize(
