@@ -169,6 +169,12 @@ def test_means_of_integers(both, dtype, axes):
     np.testing.assert_array_equal(*both(lambda x: ops.reduce(x, reduction="mean", axes=axes), integers(dtype, 5, 9, 4)))
 
 
+@pytest.mark.parametrize("function", ["div", "floor_div", "floor_mod", "truncate_mod", "pow"])
+def test_an_empty_operand_meets_no_zero_divisor_or_negative_exponent(both, function):
+    for result in both(lambda a, b: ops.apply(function, a, b), np.zeros((0, 2), np.int32), np.int32([[0, -1]])):
+        assert result.shape == (0, 2)
+
+
 def test_a_mean_of_more_bytes_than_int32_can_add_up(both):
     result, _ = both(lambda x: ops.reduce(x, reduction="mean", axes=(0, 1)), np.full((3000, 3000), 255, np.uint8))
     assert result == 255

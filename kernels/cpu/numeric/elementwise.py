@@ -17,8 +17,8 @@ DIVISION_BY_ZERO = "integer division by zero"
 NEGATIVE_POWER = "integers cannot be raised to negative powers"
 
 
-def _check_divisor(divisor: Array) -> None:
-    if dtypes.is_integer(divisor.dtype) and not divisor.all():
+def _check_divisor(dividend: Array, divisor: Array) -> None:
+    if dtypes.is_integer(divisor.dtype) and dividend.size and not divisor.all():
         raise InputError(DIVISION_BY_ZERO)
 
 
@@ -26,12 +26,12 @@ def _divide(a: Array, b: Array) -> Any:
     """Integers round towards zero."""
     if not dtypes.is_integer(a.dtype):
         return a / b
-    _check_divisor(b)
+    _check_divisor(a, b)
     return (a - np.fmod(a, b)) // b
 
 
 def _floor_divide(a: Array, b: Array) -> Any:
-    _check_divisor(b)
+    _check_divisor(a, b)
     return a // b if dtypes.is_integer(a.dtype) else np.floor(a / b)
 
 
@@ -43,14 +43,14 @@ def _floor_mod(a: Array, b: Array) -> Any:
 
 def _remainder(function: Callable[[Array, Array], Any]) -> Callable[[Array, Array], Any]:
     def call(a: Array, b: Array) -> Any:
-        _check_divisor(b)
+        _check_divisor(a, b)
         return function(a, b)
 
     return call
 
 
 def _power(a: Array, b: Array) -> Any:
-    if dtypes.is_integer(b.dtype) and (b < 0).any():
+    if dtypes.is_integer(b.dtype) and a.size and (b < 0).any():
         raise InputError(NEGATIVE_POWER)
     return np.power(a, b)
 
