@@ -10,7 +10,7 @@ from tfthaw.kernels.dtypes import FLOAT32
 from tfthaw.kernels.sliding import Padding, extent
 
 MOST_PHASES = 16  # along an axis
-FEW_CHANNELS, SHORT_LINE = 5, 32
+THIN_PIXEL, SHORT_LINE = 5, 32  # channels, and pixels
 
 
 def fixed_filter_shape(x: Value, filter: Value) -> tuple[int, ...] | None:
@@ -71,7 +71,7 @@ def is_transposed_depthwise(node: Node) -> bool:
         return False
     weights, groups = node.inputs[1], node.attrs["groups"]
     width = guards.estimate(as_images(node.outputs[0], weights.static_shape[:-2], node)[0][-2])
-    return weights.static_shape[-2:] == (1, groups) and (groups > FEW_CHANNELS or width < SHORT_LINE)
+    return weights.static_shape[-2:] == (1, groups) and (groups > THIN_PIXEL or width < SHORT_LINE)
 
 
 def has_transposed_kernel(node: Node) -> bool:

@@ -6,7 +6,7 @@
 cdef enum:
     MOST_ROW_COLUMNS = 512
     REACHES = 16  # in a unit of work, of which each multiplies one reach twice
-    MOST_REACHED = 4096  # products, between the first tap of a row and the last; a unit's must stay in cache
+    MOST_REACHED = 16384  # products, between the first tap of a row and the last; a unit's must stay in cache
     NEIGHBOURS = 4  # outputs that are added up together
     FEW_UNITS = 8  # of which an odd number would leave a thread idle for long
 
@@ -22,7 +22,7 @@ def rows_pay(shape, window, outputs):
     (width, channels), taps, runs = shape[-2:], window.size[-1], prod(window.size[:-1])
     if taps == 1 or not 0 < taps * outputs <= MOST_ROW_COLUMNS:
         return False
-    if window.dilations[-1] > 1 and (taps - 1) * window.dilations[-1] * taps * outputs > MOST_REACHED:
+    if (taps - 1) * window.dilations[-1] * taps * outputs > MOST_REACHED:
         return False
     (*planes, places), vectors = window.positions(*shape[1:-1]), ceil_div(outputs, LANES)
     if outputs >= LANES and shape[0] * prod(planes) * width <= 3 * BLOCK_ROWS:  # threads had better share the weights

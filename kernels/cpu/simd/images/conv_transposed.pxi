@@ -38,7 +38,7 @@ cdef class TransposedConv(PackedConv):
         read_window(&self.geometry, window)
         self.weights = None if isinstance(weights, tuple) else weights
         filter_shape = weights if self.weights is None else self.weights.shape
-        if filter_shape[:-1] != (*window.size, shape[-1]):
+        if filter_shape[:-1] != (*window.size, shape[-1]) or phase_taps(&self.geometry.x, 0) > MOST_PHASE_TAPS:
             raise ShapeError(f"a filter {filter_shape} does not fit {shape} and {window}")
         self.outputs, self.channels = filter_shape[-2:]
         self.columns, self.skips_padding = window.size[-1] * self.outputs, True

@@ -89,7 +89,8 @@ cdef void double_step(const Lanes* lanes, int start, int last, int step) noexcep
             by = Reflection(y / (x + length), z / (x + length), (x + length) / length)
             mix_rows(h, s, end - k, count, by)
             mix_columns(
-                lanes.a + k * lanes.stride, lanes.stride, 0 if lanes.v_columns else start, min(k + 3, last) + 1, count, by
+                lanes.a + k * lanes.stride, lanes.stride, 0 if lanes.v_columns else start, min(k + 3, last) + 1, count,
+                by
             )
             mix_columns(lanes.v + k * lanes.v_stride, lanes.v_stride, 0, lanes.v_columns, count, by)
 

@@ -335,5 +335,7 @@ cdef class SchurAlone(InLanes):
             if has_values:
                 (<Number*>operands[1])[first * size + i] = t[i * n + i]
             if q:
-                memcpy(<Number*>operands[1 + has_values] + (first * size + i) * size, out + i * n, size * sizeof(Number))
+                memcpy(
+                    <Number*>operands[1 + has_values] + (first * size + i) * size, out + i * n, size * sizeof(Number)
+                )
         return OK
