@@ -83,6 +83,18 @@ class HiddenFaults:
                 return found
         return {}
 
+    def at_ties(self, runner: SubgraphRunner) -> dict[str, Difference | None]:
+        """As `behind`, with both engines deciding on the reference's floats, among which a tie is exact."""
+        index, differences, steady = runner.index, runner.differences, set(self._steady(runner))
+        taken = {str(each) for name, node in index.nodes.items() if name in self._deciders for each in node.inputs}
+        fed = [name for name in differences if name in taken and name in steady and self._is_float(name)]
+        differing = [name for name, each in differences.items() if not each.ok and name in steady and name not in fed]
+        decided = [
+            name for name in differing if TensorName.parse(name).node in self._deciders or name in self._subject.outputs
+        ]
+        cut = runner.cut(decided, fed)
+        return runner.faults(cut) if cut.feeds.keys() & set(fed) else {}
+
     def after_ties(self, runner: SubgraphRunner) -> dict[str, Difference | None]:
         """As `behind`, with both engines going on from the reference's decisions. Empty if none can be fed."""
         decisions = [name for name in runner.differences if TensorName.parse(name).node in self._deciders]

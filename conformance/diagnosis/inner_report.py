@@ -76,6 +76,7 @@ class Diagnosis:
         behind = partial(hidden.behind, outputs=judge.reticent)
         looks: list[tuple[Trial, int, Callable[[SubgraphRunner], dict[str, Difference | None]]]]
         looks = [(trial, run, hidden.after_ties) for trial, run in judge.ties[:TIES_FOLLOWED]]
+        looks += [(trial, run, hidden.at_ties) for trial, run in judge.ties[:TIES_FOLLOWED]]
         looks += [(trial, 0, behind) for trial in judge.agreed[:TRIALS_OPENED] if judge.reticent]
         looks += [(trial, run, hidden.under_noise) for trial, run in judge.noisy[:TRIALS_OPENED]]
         looks = looks if hidden else []

@@ -55,7 +55,7 @@ class _Spread:
         self.float64: Float64Errors | None = None
         self._is_comparable = expected.shape == actual.shape == plain.shape
         self._changes_shape = self._is_reordered = False
-        self._moves = np.zeros(plain.size)
+        self._moves = self._finite_moves = np.zeros(plain.size)
         # The moves go by the size of tfthaw's result, which may be far larger than the reference's.
         self._step = 0.0 if tolerance == EXACT else STEP * max(largest_size(expected), largest_size(plain))
         if self._is_comparable:
@@ -71,7 +71,9 @@ class _Spread:
         if moved.shape != self._plain.shape:
             self._changes_shape = True
         else:
-            self._moves = np.maximum(self._moves, element_errors(self._plain, moved, EXACT)[1])
+            moves = element_errors(self._plain, moved, EXACT)[1]
+            self._moves = np.maximum(self._moves, moves)
+            self._finite_moves = np.maximum(self._finite_moves, np.nan_to_num(moves, posinf=0))
 
     @property
     def _has_no_places(self) -> bool:
@@ -86,18 +88,23 @@ class _Spread:
 
     @property
     def _unexplained_places(self) -> Array:
-        moves = self._moves[self._wrong]
-        # A tie may be decided either way, but a large move is no reason for an infinity or a NaN.
-        is_tie = (moves > self._step) & (np.isfinite(self._errors) | np.isinf(moves))
+        moves, errors, plain = self._moves[self._wrong], self._errors / MARGIN, self._plain.reshape(-1)[self._wrong]
+        if self._dispute.tolerance != EXACT:  # a draw that ends in a NaN or an infinity is no reason for another number
+            moves = np.where(np.isfinite(errors) & np.isfinite(plain), self._finite_moves[self._wrong], moves)
+        # A tie may be decided in a way that no draw has shown, but not far beyond all that they have.
+        is_tie = (moves > self._step) & (errors <= self._finite_moves.max(initial=0))
         # A few draws leave some elements where they were, by chance.
         noise = moves[moves <= self._step]
         typical = np.median(noise) if noise.size else 0
-        return self._wrong[~is_tie & ~(self._errors <= MARGIN * np.maximum(moves, typical))]
+        return self._wrong[~is_tie & ~(errors <= np.maximum(moves, typical))]
 
     @property
     def is_shaky(self) -> bool:
-        """Whether ties explain most of the dispute, but not all."""
-        return self._is_comparable and 0 < 2 * self.unexplained < self._wrong.size and self._by_draws.is_tie
+        """Whether ties explain most of the dispute but not all, or may have more outcomes than were drawn."""
+        if self._has_no_places or not self._by_draws.is_tie:
+            return False
+        left = self._unexplained_places
+        return 0 < 2 * left.size < self._wrong.size or bool((self._moves[left] > self._step).any())
 
     @property
     def _by_draws(self) -> Excuse:

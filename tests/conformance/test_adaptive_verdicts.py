@@ -4,10 +4,22 @@ import numpy as np
 import pytest
 
 import tfthaw
-from tests.conformance.support import PLAIN, constant, floats, graph, mistaking, node, placeholder, running, tampering
+from tests.conformance.support import (
+    PLAIN,
+    constant,
+    floats,
+    graph,
+    mistaking,
+    node,
+    placeholder,
+    running,
+    subject_of,
+    tampering,
+)
 from tfthaw.conformance.engines.native import NativeEngine
 from tfthaw.conformance.verdicts import distributions
-from tfthaw.conformance.verdicts.tolerances import Tolerance
+from tfthaw.conformance.verdicts.rounding import Dispute, RoundingProbe
+from tfthaw.conformance.verdicts.tolerances import Tolerance, default_tolerance
 
 X = placeholder("x", [4, 6])
 AXIS = constant("axis", 1, np.int32)
@@ -205,3 +217,38 @@ def test_distributions_of_the_largest_float64_numbers():
     first, second = np.random.default_rng(0).uniform(-1, 1, (2, distributions.DRAWS, 50)) * np.finfo(np.float64).max
     assert distributions.disagreement(list(first), list(second), Tolerance(1e-7, 1e-9)) is None
     assert "e+307" in distributions.disagreement(list(first), list(second / 4), Tolerance(1e-7, 1e-9))
+
+
+SATURATED = (X, constant("k", 1000), floats("a", "Mul", "x", "k"), floats("b", "Sigmoid", "a"))
+
+
+def test_a_tie_does_not_excuse_the_node_that_decides_it():
+    model = graph(*SATURATED, AXIS, argmax("y", "b"))
+    assert tfthaw.compare(model, against=PLAIN).verdict == "passed"
+    report = tfthaw.compare(model, against=PLAIN, engine=mistaking("ArgMax", "ArgMin"))
+    assert (report.verdict, report.culprit.node) == ("differs", "y")
+
+
+def test_a_tie_does_not_excuse_any_number_of_results():
+    nodes = constant("one", 1), floats("c", "GreaterEqual", "b", "one"), node("y", "Where", "c", T=np.bool_)
+    model = graph(*SATURATED, *nodes)
+    assert tfthaw.compare(model, against=PLAIN, engine=mistaking("GreaterEqual", "Less")).verdict == "differs"
+
+
+def excuses(model, feeds, expected, actual):
+    dispute = Dispute(expected, actual, default_tolerance(expected.dtype))
+    return RoundingProbe(subject_of(model)).excuses({"y:0": dispute}, [], feeds, ["y:0"])
+
+
+def test_a_tie_does_not_excuse_a_result_far_beyond_its_outcomes():
+    model, feeds = graph(*SATURATED, AXIS, argmax("y", "b")), {"x:0": np.ones((4, 6), np.float32)}
+    first = np.zeros(4, np.int64)
+    assert excuses(model, feeds, first, first + 5)
+    assert not excuses(model, feeds, first, first + 100)
+
+
+def test_the_edge_of_a_domain_excuses_a_nan_and_no_other_number():
+    model, feeds = graph(*SATURATED, floats("y", "Asin", "b")), {"x:0": np.ones((4, 6), np.float32)}
+    right = np.full((4, 6), np.pi / 2, np.float32)
+    assert excuses(model, feeds, right, right * np.nan)
+    assert not excuses(model, feeds, right, right / 2)
