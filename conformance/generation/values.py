@@ -41,6 +41,7 @@ class Drawer:
     def feeds(self, domains: Mapping[str, Domain], turn: int, spread: Spread, layout: Layout) -> Feeds:
         """Switches and signs alternate with `turn`."""
         ranks = {each.low.shape[1] for each in domains.values() if each.is_integer and each.low.ndim == 2}
+        indices = [name for name, each in domains.items() if each.is_index]
         feeds = {}
         for name, domain in domains.items():
             shape = domain.low.shape
@@ -58,7 +59,8 @@ class Drawer:
             elif (structured := self._structured(domain, layout, ranks)) is not None:
                 values = structured
             else:
-                values = self._integers(domain, turn, spread, layout.squeeze)
+                repeated = 1 + indices.index(name) % 2 if domain.is_index and len(indices) > 1 else None
+                values = self._integers(domain, turn, spread, layout.squeeze, repeated)
             values = np.sort(values) if domain.is_sorted and shape and not _is_sparse(domain) else values
             with np.errstate(over="ignore"):
                 feeds[name] = np.asarray(values).astype(domain.dtype)
@@ -129,7 +131,7 @@ class Drawer:
         chosen = self._random.choice(min(cells, UNBOUNDED), count, replace=cells < count)
         return np.stack(np.unravel_index(np.sort(chosen), bounds), axis=1)
 
-    def _integers(self, domain: Domain, turn: int, spread: Spread, squeeze: float) -> Array:
+    def _integers(self, domain: Domain, turn: int, spread: Spread, squeeze: float, repeated: int | None) -> Array:
         shape = domain.low.shape
         signed = turn % 2 == 1 and squeeze == 1 and domain.dtype.kind == "i" and not domain.is_index
         low = np.where(domain.low > -UNBOUNDED // 2, domain.low, -SMALL if signed else 0)
@@ -155,6 +157,9 @@ class Drawer:
             rows[1] = np.moveaxis(high, axis, 0)[1] - 1
             rows[2:3] = np.moveaxis(low, axis, 0)[2:3]
             rows[-1] = rows[0]
+            # Edges that share both their ends carry one message, whose maximum even a scatter that overwrites gives.
+            if repeated and len(rows) > 4:
+                rows[-2] = rows[repeated]
             values = np.clip(values, low, high - 1)
         return values
 

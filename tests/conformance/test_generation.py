@@ -225,3 +225,9 @@ def test_an_image_has_room_for_its_windows_even_if_the_result_is_a_mean():
         node("mean", "Mean", "y", "axes", T=np.float32),
     )
     assert all(min(feeds["x:0"].shape[1:3]) >= 7 for feeds in drawn(model))
+
+
+def test_edges_that_share_a_receiver_have_different_senders():
+    for feeds in drawn(CASES / "segment_message_passing" / "model.pb", shapes={"senders": [5]}):
+        senders, receivers = feeds["senders:0"], feeds["receivers:0"]
+        assert len(set(zip(senders, receivers, strict=True))) > len(set(receivers))
