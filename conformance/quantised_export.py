@@ -20,6 +20,7 @@ from tfthaw.model import Model
 
 NOISE_FACTOR = 3
 RANGE_SHARE = 0.02  # of an output's range, for when a few runs happen to show no noise
+RANGE_DEVIATIONS = 8  # the most that the range counts for, since a few peaks must not excuse an error in every element
 
 
 def _gaps(first: Sequence[Array], second: Sequence[Array]) -> Array:
@@ -44,9 +45,12 @@ def _judge(name: str, exact: list[Array], unrounded: list[Array], actual: list[A
         return Check(name, "output", "weak", len(exact), "it is empty")
     numbers = np.concatenate([each.ravel() for each in exact])
     finite = numbers[np.isfinite(numbers)].real.astype(float) if numbers.dtype.kind in "iufc" else np.zeros(0)
-    allowed = NOISE_FACTOR * noise.mean() + RANGE_SHARE * (np.ptp(finite) if finite.size else 0) + 1e-5
+    extent = min(np.ptp(finite), RANGE_DEVIATIONS * abs(finite - np.median(finite)).mean()) if finite.size else 0
+    allowed = NOISE_FACTOR * noise.mean() + RANGE_SHARE * extent + 1e-5
     note = f"differs by up to {errors.max():.3g}; without any rounding, the model does by {noise.max():.3g}"
-    return Check(name, "output", "passed" if errors.mean() <= allowed else "differs", len(exact), note)
+    if errors.mean() > allowed:
+        return Check(name, "output", "differs", len(exact), note)
+    return Check(name, "output", "weak" if np.isinf(allowed) and errors.any() else "passed", len(exact), note)
 
 
 def check_quantised(model: Model, subject: ModelUnderTest, draft: Engine, trials: Sequence[Trial]) -> Report:
