@@ -81,9 +81,9 @@ class ModelGraph:
 
     def fetch_name(self, name: str) -> TensorName | str:
         """As `feed_name`, but the name of an op that has no outputs, or "^op", gives that op's name."""
-        if isinstance(name, str) and name.startswith("^"):
-            return node_named(self.nodes, name[1:]).name
         keys = self.signature.outputs if self.signature_name else {}
+        if isinstance(name, str) and name.startswith("^") and name not in keys:
+            return node_named(self.nodes, name[1:]).name
         if keys and isinstance(name, str) and name in self.signature.inputs and name not in self.nodes:
             keys = self.signature.inputs | keys
         tensor = self._resolve(name, keys)

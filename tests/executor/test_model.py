@@ -1,4 +1,5 @@
 import pickle
+import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -159,6 +160,15 @@ def test_calling_uses_node_names_and_signature_keys():
     m = load(CASES / "keras3_export" / "saved_model")
     inputs = np.load(CASES / "keras3_export" / "inputs.npz")
     (result,) = m(image=inputs["0"], extra=inputs["1"]).values()
+    np.testing.assert_allclose(result, np.load(CASES / "keras3_export" / "expected.npz")["0"], 1e-4, 1e-5)
+
+
+def test_a_signature_key_may_look_like_an_op(tmp_path):
+    shutil.copytree(CASES / "keras3_export" / "saved_model", tmp_path, dirs_exist_ok=True)
+    stored = tmp_path / "saved_model.pb"
+    stored.write_bytes(stored.read_bytes().replace(b"output_0", b"^utput_0"))
+    inputs = np.load(CASES / "keras3_export" / "inputs.npz")
+    result = load(tmp_path).run("^utput_0", {"image": inputs["0"], "extra": inputs["1"]})
     np.testing.assert_allclose(result, np.load(CASES / "keras3_export" / "expected.npz")["0"], 1e-4, 1e-5)
 
 
