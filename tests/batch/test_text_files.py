@@ -165,3 +165,14 @@ def test_what_a_folder_of_csv_files_loses_is_said(tmp_path):
     said = succeeds(negation(tmp_path), data.parent, tmp_path / "out.npy")
     assert np.load(tmp_path / "out.npy").tolist() == [-1]
     assert "1 files whose names start with _, such as _old/2020.csv" in said and "1 empty rows" in said
+
+
+@pytest.mark.parametrize("keys", [[1, 2**64 - 1, None], [-1, 2**63], [2**128 - 1, None, 0]])
+def test_json_lines_keys_may_be_integers_beyond_int64(tmp_path, keys):
+    lines = "\n".join(json.dumps({"x": [1, 2], "id": key}) for key in keys)
+    assert [row["id"] for row in score(tmp_path, "in.jsonl", lines, "--keys", "id")] == keys
+    for suffix in ("parquet", "csv"):
+        succeeds(negation(tmp_path), tmp_path / "in.jsonl", tmp_path / f"out.{suffix}", "--keys", "id")
+    assert pq.read_table(tmp_path / "out.parquet")["id"].to_pylist() == keys
+    with (tmp_path / "out.csv").open(newline="") as file:
+        assert [int(row["id"]) if row["id"] else None for row in csv.DictReader(file)] == keys

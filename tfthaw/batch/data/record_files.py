@@ -22,6 +22,8 @@ from tfthaw.importer.tensorflow.formats.protos.messages import parse
 from tfthaw.importer.tensorflow.formats.tf_record import read_records
 from tfthaw.text import json_values
 
+_WIDE_INTEGER = pa.decimal256(76)
+
 
 class _RecordTable(StreamTable):
     """A record is parsed only when its row is read, and only the columns that are used need to make sense."""
@@ -98,6 +100,18 @@ class JsonLinesTable(_RecordTable):
         values = enumerate(self._values(column, start, stop), start)
         return [parsed_array(value, type.dtype, f"row {row:,} of the column {column!r}") for row, value in values]
 
+    def read_as_stored(self, column: str, start: int, stop: int) -> Any:
+        try:
+            return super().read_as_stored(column, start, stop)
+        except InputError:  # Arrow infers no integers beyond int64
+            least = most = 0
+            for key in (key for rows in self._scan() for key in self._values(column, *rows) if key is not None):
+                if type(key) is not int:
+                    raise
+                least, most = min(least, key), max(most, key)
+        self._types[column] = pa.uint64() if least == 0 and most < 2**64 else _WIDE_INTEGER
+        return super().read_as_stored(column, start, stop)
+
     def _records(self, file: Location) -> Iterator[tuple[str, bytes]]:
         name = str(file)
         with byte_stream(file) as stream:
@@ -154,5 +168,11 @@ def _feature_values(feature: Any) -> Any:
 
 def write_json_lines(file: BinaryIO, columns: Mapping[str, Column], rows: int) -> None:
     for table in arrow_tables(columns):
-        for row in zip(*(json_values(column.to_pylist()) for column in table.columns), strict=True):
+        for row in zip(*map(_json_column, table.columns), strict=True):
             file.write(json.dumps(dict(zip(columns, row, strict=True)), default=str).encode() + b"\n")
+
+
+def _json_column(column: Any) -> Any:
+    if column.type == _WIDE_INTEGER:
+        return [None if each is None else int(each) for each in column.to_pylist()]
+    return json_values(column.to_pylist())
