@@ -151,6 +151,15 @@ def test_an_integer_that_its_spelling_would_round_is_refused(tmp_path, name, con
     assert "as digits alone" in refusal(echo(tmp_path, "DT_INT64"), tmp_path / name, tmp_path / "out.jsonl")
 
 
+@pytest.mark.parametrize("dtype", ["DT_FLOAT", "DT_DOUBLE"])
+@pytest.mark.parametrize(("name", "form"), [("in.csv", "x\n%s"), ("in.csv", 'x\n"[%s]"'), ("in.jsonl", '{"x": [%s]}')])
+def test_only_a_word_is_read_as_an_infinity(tmp_path, name, form, dtype):
+    model = echo(tmp_path, dtype)
+    assert np.ravel(score(tmp_path, name, form % "-Infinity", model=model)[0]["y"]).tolist() == ["-Infinity"]
+    (tmp_path / name).write_text(form % "-1e400")
+    assert "beyond its range" in refusal(model, tmp_path / name, tmp_path / "other.jsonl")
+
+
 def test_json_lines_hold_every_integer(tmp_path):
     values = [2**64 - 1, 2**53 + 1, 2.0]
     rows = score(tmp_path, "in.jsonl", "\n".join(f'{{"x": {x}}}' for x in values), model=echo(tmp_path, "DT_UINT64"))

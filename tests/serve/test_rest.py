@@ -64,6 +64,7 @@ def test_classify_and_regress(server):
         ("predict", b"", "The document is empty"),
         ("predict", b'{"inputs": [1,', "JSON Parse error"),
         ("predict", b'{"inputs": "\xff"}', "JSON Parse error"),
+        ("predict", b'{"instances": [[1e400]]}', "1e400 is beyond the range"),
         ("predict", b"[1]", "not an object"),
         ("predict", b'{"inputs": ' + b"[" * 100_000, "nested too deep"),
         ("predict", b'{"inputs": ' + b"[" * 40 + b"]" * 40 + b"}", "input x is nested more than 32"),

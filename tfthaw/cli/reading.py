@@ -115,7 +115,7 @@ def _named_arrays(graph: "ModelGraph", file: Path) -> dict[str, Any]:
 
 
 def _read_input(graph: "ModelGraph", name: str, text: str, pictures: "PictureOptions | None") -> Any:
-    from tfthaw.feeds.delimited import parsed_array
+    from tfthaw.feeds.delimited import Spelt, parsed_array
     from tfthaw.feeds.files import read_feed
     from tfthaw.feeds.media import PictureOptions
     from tfthaw.graph.types import describe_shape
@@ -123,7 +123,7 @@ def _read_input(graph: "ModelGraph", name: str, text: str, pictures: "PictureOpt
     tensor = graph.feed_name(name)
     if not os.path.isfile(text):
         try:
-            value = json.loads({"True": "true", "False": "false"}.get(text, text))
+            value = json.loads({"True": "true", "False": "false"}.get(text, text), parse_constant=Spelt)
         except (ValueError, RecursionError):
             raise InputError(f"the value for {tensor} is neither a file nor JSON: {text!r}") from None
         return parsed_array(value, graph.frontend.feed_type(tensor).dtype, f"the feed {tensor}")

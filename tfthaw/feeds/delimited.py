@@ -4,17 +4,25 @@ import csv
 import io
 import itertools
 import json
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import IO, Any, NamedTuple
+
+import numpy as np
 
 from tfthaw.errors import FormatError, InputError
 from tfthaw.kernels.conversion import to_array
-from tfthaw.kernels.dtypes import Array, DType
+from tfthaw.kernels.dtypes import Array, DType, name_of
 
 _LONGEST_HEADER = 1 << 22
 _MISSING = ("NA", "N/A", "#N/A", "null", "NULL", "None", "?", "\\N")  # as programs write a number that they lack
+
+
+class Spelt(float):
+    """An infinity or a NaN that a text gives as a word. Any other infinity is a number too large for float64."""
 
 
 class EmptyFileError(InputError):
@@ -70,7 +78,9 @@ def _value(cell: str) -> Any:
         return text.lower() == "true"
     if "_" in text:  # Python would read 2020_01 as 202001
         return None
-    for parse in (json.loads,) if text.startswith("[") else (int, float):
+    if text.lower().lstrip("+-") in ("inf", "infinity") and text[1] not in "+-":
+        return Spelt(text)
+    for parse in (partial(json.loads, parse_constant=Spelt),) if text.startswith("[") else (int, float):
         try:
             return parse(text)
         except (ValueError, RecursionError):
@@ -90,10 +100,23 @@ def cell_value(cell: str, where: str, is_first_row: bool = False) -> Any:
 
 def parsed_array(value: Any, dtype: DType, where: str) -> Array:
     """Of numbers from a text, in which one with a point or an exponent has been rounded to float64."""
-    pending = [value] if dtype.kind in "iu" and dtype.itemsize == 8 else []
+    for item in _floats(value) if dtype.kind in "iu" and dtype.itemsize == 8 else ():
+        if 2**53 <= abs(item) <= 2**64:
+            raise FormatError(f"{where} is too large to be exact as {item!r}: write it as digits alone")
+    array = to_array(value, dtype, where)
+    if has_infinity(array) and any(math.isinf(item) and not isinstance(item, Spelt) for item in _floats(value)):
+        raise InputError(f"{where} must be {name_of(dtype)}, but holds a number beyond its range")
+    return array
+
+
+def has_infinity(array: Array) -> bool:
+    return not array.dtype.hasobject and bool(np.isinf(array).any())
+
+
+def _floats(value: Any) -> Iterator[float]:
+    pending = [value]
     while pending:
         if isinstance(item := pending.pop(), list):
             pending += item
-        elif isinstance(item, float) and 2**53 <= abs(item) <= 2**64:
-            raise FormatError(f"{where} is too large to be exact as {item!r}: write it as digits alone")
-    return to_array(value, dtype, where)
+        elif isinstance(item, float):
+            yield item

@@ -64,7 +64,7 @@ def read_json_feeds(path: Path, graph: ModelGraph) -> dict[str, Array]:
 
 def parse_json(data: bytes, where: object) -> Any:
     try:
-        return json.loads(data, object_pairs_hook=_without_repeats)
+        return json.loads(data, object_pairs_hook=_without_repeats, parse_constant=delimited.Spelt)
     except (ValueError, RecursionError) as error:
         raise FormatError(f"{where} is not valid JSON: {error}") from None
 

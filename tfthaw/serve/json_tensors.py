@@ -29,7 +29,7 @@ def parse_document(body: bytes) -> dict[str, Any]:
         document = orjson.loads(body)
     except orjson.JSONDecodeError:
         try:  # slower, but it reads NaN and Infinity, as Serving does
-            document = json.loads(body)
+            document = json.loads(body, parse_float=_double)
         except ValueError as error:
             raise InputError(f"JSON Parse error: {error if body else 'The document is empty'}") from None
         except RecursionError:
@@ -39,6 +39,12 @@ def parse_document(body: bytes) -> dict[str, Any]:
     if type(document.get("signature_name", "")) is not str:
         raise InputError("'signature_name' key must be a string value.")
     return document
+
+
+def _double(text: str) -> float:
+    if math.isinf(number := float(text)):
+        raise ValueError(f"the number {text:.40} is beyond the range of float64")
+    return number
 
 
 def predict_feeds(document: dict[str, Any], endpoint: Endpoint) -> Tensors:

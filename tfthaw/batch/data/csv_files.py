@@ -19,7 +19,7 @@ from tfthaw.batch.data.locations import Location
 from tfthaw.batch.data.streams import BLOCK_BYTES, StreamTable, arrow_stream, byte_stream
 from tfthaw.batch.data.tables import Column, Rows
 from tfthaw.errors import FormatError
-from tfthaw.feeds.delimited import EmptyFileError, Header, as_text, cell_value, parsed_array, read_header
+from tfthaw.feeds.delimited import EmptyFileError, Header, as_text, cell_value, has_infinity, parsed_array, read_header
 from tfthaw.graph.types import TensorType
 from tfthaw.kernels import dtypes
 from tfthaw.text import json_values
@@ -102,10 +102,11 @@ class CsvTable(StreamTable):
         if type is None or type.dtype == dtypes.STRING:
             return from_arrow(cells, column, start)
         is_integer = type.dtype.kind in "biu"
-        # Arrow would read hexadecimal integers, and wrap the large ones round.
+        # Arrow would read hexadecimal integers, wrap the large ones round, and read 1e400 as an infinity.
         if not (is_integer and pc.any(pc.match_substring(cells, "x", ignore_case=True)).as_py()):
             with contextlib.suppress(pa.ArrowInvalid):
-                return cells.cast(pa.int64() if is_integer else pa.float64()).to_numpy()
+                if not has_infinity(numbers := cells.cast(pa.int64() if is_integer else pa.float64()).to_numpy()):
+                    return numbers
         values = []
         for row, cell in enumerate(cells.to_pylist(), start):
             where = f"row {row:,} of the column {column!r}"

@@ -15,7 +15,7 @@ from tfthaw.batch.data.locations import Location
 from tfthaw.batch.data.streams import BLOCK_BYTES, StreamTable, byte_stream
 from tfthaw.batch.data.tables import WHOLE_RECORD, Column, Rows
 from tfthaw.errors import FormatError, InputError
-from tfthaw.feeds.delimited import parsed_array
+from tfthaw.feeds.delimited import has_infinity, parsed_array
 from tfthaw.feeds.files import parse_json
 from tfthaw.graph.types import TensorType
 from tfthaw.importer.tensorflow.formats.protos.messages import parse
@@ -91,12 +91,14 @@ class _RecordTable(StreamTable):
 class JsonLinesTable(_RecordTable):
     def read(self, column: str, start: int, stop: int, type: TensorType | None = None) -> Rows:
         if type is None or type.dtype.kind not in "iu":
-            return super().read(column, start, stop)
+            rows = super().read(column, start, stop)
+            if type is None or not any(map(has_infinity, rows if isinstance(rows, list) else [rows])):
+                return rows
         with contextlib.suppress(InputError):
             rows = super().read(column, start, stop)
             if all(each.dtype.kind != "f" for each in (rows if isinstance(rows, list) else [rows])):
                 return rows
-        # Arrow has no integers beyond int64, and none beside floats.
+        # Arrow has no integers beyond int64, and none beside floats. Nor can it tell 1e400 from Infinity.
         values = enumerate(self._values(column, start, stop), start)
         return [parsed_array(value, type.dtype, f"row {row:,} of the column {column!r}") for row, value in values]
 
