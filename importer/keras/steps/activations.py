@@ -88,8 +88,8 @@ ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "glu": glu,
     "hard_shrink": hard_shrink,
     "hard_sigmoid": lambda x: activations.Relu6(x + 3) * (1 / 6),
-    "hard_silu": FUSED["_FusedHardSwish"],
-    "hard_swish": FUSED["_FusedHardSwish"],
+    "hard_silu": lambda x: x * (activations.Relu6(x + 3) * (1 / 6)),  # in this order, it never overflows
+    "hard_swish": lambda x: x * (activations.Relu6(x + 3) * (1 / 6)),
     "hard_tanh": lambda x: clip(x, -1, 1),
     "leaky_relu": leaky_relu,
     "linear": FUSED["Identity"],

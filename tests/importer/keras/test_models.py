@@ -195,6 +195,13 @@ def test_an_activation_that_keras_2_lacks_is_the_users_own():
     assert_matches(run(tfthaw.load(data), "dense"), results("dense", 2))
 
 
+def test_hard_silu_keeps_the_largest_numbers(tmp_path):
+    keras = pytest.importorskip("keras", minversion="3")
+    keras.Sequential([keras.Input((1,)), keras.layers.Activation("hard_silu")]).save(tmp_path / "m.keras")
+    (y,) = tfthaw.load(tmp_path / "m.keras", optimise=False)(x := np.float32([[3e38]])).values()
+    assert y == x
+
+
 def test_a_ragged_input_takes_lists():
     model = tfthaw.load(saved("ragged_steps", 2, "h5"))
     assert_matches(model.run(None, {"input_1": CASES["ragged_steps"].examples[0]}), results("ragged_steps", 2))
