@@ -220,19 +220,20 @@ def test_distributions_of_the_largest_float64_numbers():
 
 
 SATURATED = (X, constant("k", 1000), floats("a", "Mul", "x", "k"), floats("b", "Sigmoid", "a"))
+TIED = {"x": np.float32([[1, 1, 1, 1, 1, -1]] * 4)}
 
 
 def test_a_tie_does_not_excuse_the_node_that_decides_it():
     model = graph(*SATURATED, AXIS, argmax("y", "b"))
-    assert tfthaw.compare(model, against=PLAIN).verdict == "passed"
-    report = tfthaw.compare(model, against=PLAIN, engine=mistaking("ArgMax", "ArgMin"))
+    assert tfthaw.compare(model, TIED, PLAIN).ok
+    report = tfthaw.compare(model, TIED, PLAIN, engine=mistaking("ArgMax", "ArgMin"))
     assert (report.verdict, report.culprit.node) == ("differs", "y")
 
 
 def test_a_tie_does_not_excuse_any_number_of_results():
     nodes = constant("one", 1), floats("c", "GreaterEqual", "b", "one"), node("y", "Where", "c", T=np.bool_)
     model = graph(*SATURATED, *nodes)
-    assert tfthaw.compare(model, against=PLAIN, engine=mistaking("GreaterEqual", "Less")).verdict == "differs"
+    assert tfthaw.compare(model, TIED, PLAIN, engine=mistaking("GreaterEqual", "Less")).verdict == "differs"
 
 
 def excuses(model, feeds, expected, actual):
