@@ -1,6 +1,6 @@
 """Fourier transforms in double precision."""
 
-from tfthaw.kernels.cpu.simd.vectors.doubles cimport DOUBLE_LANES as LANES, fma, splat, vdouble as vector
+from tfthaw.kernels.cpu.simd.vectors.doubles cimport DOUBLE_LANES as LANES, fma, load, splat, store, vdouble as vector
 
 ctypedef double number
 

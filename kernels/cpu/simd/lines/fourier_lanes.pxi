@@ -69,7 +69,7 @@ cdef inline void stage(
     for first from 0 <= first < spacing by done:
         for q in range(done):
             for k in range(radix):
-                v[k] = x[first + q + k * spacing]
+                v[k].re, v[k].im = x[first + q + k * spacing].re, x[first + q + k * spacing].im
             butterfly(radix, v, roots, spacing)
             for k in range(radix):
                 y[radix * first + q + k * done] = turned(v[k], roots, first * k)
@@ -98,10 +98,11 @@ cdef Complex* transform(Complex* x, Complex* y, const number* roots, Py_ssize_t 
 
 
 cdef inline void move_element(bint inwards, Complex* element, number* row, int parts) noexcept nogil:
-    """`row` has a number for each lane."""
+    """`row` has a number for each lane. memcpy would write parts of vectors, and reading them whole would stall."""
     cdef number[2 * LANES] given, made
-    cdef int lane
-    memcpy(given, row if inwards else <number*>element, parts * sizeof(vector))
+    cdef int lane, part
+    for part in range(parts):
+        store(given + part * LANES, load((row if inwards else <number*>element) + part * LANES, LANES), LANES)
     for lane in range(LANES):
         if parts == 1:
             made[lane] = given[lane]
@@ -109,7 +110,8 @@ cdef inline void move_element(bint inwards, Complex* element, number* row, int p
             made[lane], made[LANES + lane] = given[2 * lane], given[2 * lane + 1]
         else:
             made[2 * lane], made[2 * lane + 1] = given[lane], given[LANES + lane]
-    memcpy(<number*>element if inwards else row, made, parts * sizeof(vector))
+    for part in range(parts):
+        store((<number*>element if inwards else row) + part * LANES, load(made + part * LANES, LANES), LANES)
 
 
 cdef inline void move_as(
