@@ -198,8 +198,8 @@ def Requantize(x: Value, *ends: Value, out_type: DType) -> Results:
     scale = ops.cast(factor * _wide(old.high - old.low), dtype=INT64)
     middle = ops.cast(factor * _wide(old.low + old.high) / 2, dtype=INT64)
     start = ops.cast(round_half_away(factor * _wide(new.low)), dtype=INT64)
-    fixed = ops.cast(x, dtype=INT64) * scale // (1 << 32) + (middle - start + (1 << 15))
-    return ops.cast(clamp(fixed // (1 << 16), 0, 255), dtype=out_type), *new[1:]
+    fixed = ops.apply("right_shift", ops.cast(x, dtype=INT64) * scale, 32) + (middle - start + (1 << 15))
+    return ops.cast(clamp(ops.apply("right_shift", fixed, 16), 0, 255), dtype=out_type), *new[1:]
 
 
 @lowers()
