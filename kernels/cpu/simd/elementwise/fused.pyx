@@ -9,12 +9,14 @@ from tfthaw.kernels.cpu.runtime.pool cimport scratch
 from tfthaw.kernels.cpu.simd.elementwise.loops cimport DIV, EXP, FLOAT64, INT64, POLYNOMIAL, POW, Instruction, execute
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, divide, ceil_div, round_up
 from tfthaw.kernels.cpu.simd.strided cimport Axis, copy_matrix, locate, read_axes
-from tfthaw.kernels.cpu.simd.vectors.vector cimport LANES
+from tfthaw.kernels.cpu.simd.vectors.vector cimport LANES, prefetch
 
 cnp.import_array()
 
 cdef enum:
     BLOCK = 512  # elements
+    CACHED_BYTES = 24 << 20  # below this, prefetching costs more than it gains
+    CACHE_LINE = 64
     # For one vector.
     OPERAND_CYCLES = 3
     ARITHMETIC_CYCLES = 2
@@ -35,6 +37,7 @@ cdef struct Operand:
 cdef struct Setup:
     Work work
     Py_ssize_t size, block
+    bint prefetches
 
 
 cdef inline void copy_elements(char* target, const char* source, Axis rows, Axis columns, int item_size) noexcept nogil:
@@ -46,13 +49,25 @@ cdef inline void copy_elements(char* target, const char* source, Axis rows, Axis
     copy_matrix(target + 8, source + 8, rows, columns, 8)
 
 
+cdef inline void copy_stack(
+    char* target, const char* source, Axis stack, Axis rows, Axis columns, int item_size
+) noexcept nogil:
+    """In as few matrices as may be."""
+    if stack.size > rows.size:
+        stack, rows = rows, stack
+    for _ in range(stack.size):
+        copy_elements(target, source, rows, columns, item_size)
+        target, source = target + stack.target * item_size, source + stack.source * item_size
+
+
 cdef char* gather(
     const Operand* operand, const Axis* axes, char* data, char* block, Py_ssize_t start, Py_ssize_t count
 ) noexcept nogil:
     """The address of `count` elements from a row-major index on: `block`, unless they already lie side by side."""
     cdef Axis rows = axes[operand.outer_axes], columns = axes[operand.outer_axes + 1]
     cdef Py_ssize_t row = start // columns.size, column = start % columns.size, matrix = row // rows.size
-    cdef Py_ssize_t done = 0, height, width
+    cdef Py_ssize_t done = 0, area = rows.size * columns.size, height, width, matrices
+    cdef Axis stack = axes[operand.outer_axes - 1] if operand.outer_axes else Axis(1, 0, 0)
     cdef char* source
     row %= rows.size
     while done < count:
@@ -62,6 +77,14 @@ cdef char* gather(
         width = min(columns.size - column, count - done)
         if width == count and columns.source == 1:
             return source
+        if row == 0 and column == 0 and 2 * area <= count - done:
+            matrices = min(stack.size - matrix % stack.size, (count - done) // area)
+            copy_stack(
+                block + done * operand.item_size, source, Axis(matrices, stack.source, area),
+                Axis(rows.size, rows.source, columns.size), Axis(columns.size, columns.source, 1), operand.item_size,
+            )
+            done, matrix = done + matrices * area, matrix + matrices
+            continue
         height = min(rows.size - row, (count - done) // width) if width == columns.size else 1
         copy_elements(
             block + done * operand.item_size, source,
@@ -109,7 +132,7 @@ cdef class Elementwise(RangeKernel):
         cdef Operand* operand = <Operand*>(setup + 1)
         cdef Axis* axes = <Axis*>(operand + self.operand_count)
         cdef const Py_ssize_t* view = sizes + self.rank
-        cdef Py_ssize_t size = 1, longest = 1, count, k
+        cdef Py_ssize_t size = 1, longest = 1, streamed = 0, count, k
         for k in range(self.rank):
             size *= sizes[k]
         if size == 0:
@@ -128,6 +151,9 @@ cdef class Elementwise(RangeKernel):
         for k in range(self.input_count):
             if operand[k].period:
                 operand[k].access = STRIDED if setup.block % operand[k].period else REPEATING
+        for k in range(self.operand_count):
+            streamed += operand[k].item_size if operand[k].access == CONTIGUOUS else 0
+        setup.prefetches = size * streamed > CACHED_BYTES and self.instruction_count > 2
         return divide(&setup.work, ceil_div(size, setup.block), size // LANES * self.cycles)
 
     cdef Py_ssize_t cycles_per_vector(self) noexcept:
@@ -139,6 +165,17 @@ cdef class Elementwise(RangeKernel):
             is_long = EXP <= step.function < DIV or step.function in (POW, POLYNOMIAL)
             cycles += (1 + (step.type in (FLOAT64, INT64))) * (TRANSCENDENTAL_CYCLES if is_long else ARITHMETIC_CYCLES)
         return cycles
+
+    cdef inline void fetch_share(self, const Setup* setup, char** registers, Py_ssize_t step) noexcept nogil:
+        """Of the next block, so that memory is busy during all steps, and not only in those that touch it."""
+        cdef const Operand* operands = <const Operand*>(setup + 1)
+        cdef Py_ssize_t share = ceil_div(setup.block, self.instruction_count), k, at, stop
+        for k in range(self.operand_count):
+            if operands[k].access == CONTIGUOUS:
+                at = (setup.block + step * share) * operands[k].item_size
+                stop = at + share * operands[k].item_size
+                for at from at <= at < stop by CACHE_LINE:
+                    prefetch(registers[k] + at)
 
     cdef Status run_range(self, const Work* work, char** operands, Py_ssize_t start, Py_ssize_t stop) noexcept nogil:
         cdef const Setup* setup = <const Setup*>work
@@ -164,6 +201,8 @@ cdef class Elementwise(RangeKernel):
                         blocks + i * register_size, first, count,
                     )
             for i in range(self.instruction_count):
+                if setup.prefetches:
+                    self.fetch_share(setup, registers, i)
                 if not execute(self.instructions + i, registers, count):
                     return BAD_VALUE
         return OK
