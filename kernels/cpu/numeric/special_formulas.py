@@ -35,13 +35,8 @@ def polynomial(x: Term, coefficients: Sequence[float]) -> Term:
     return x.apply("polynomial", parameters=_tables.setdefault(table.tobytes(), table).ctypes.data)
 
 
-def _is_negative(x: Term) -> Term:
-    """As -0 is."""
-    return (x < 0) | (x.like(1) / x < 0)
-
-
-def odd(magnitude: Term, x: Term) -> Term:
-    return (-magnitude).where(_is_negative(x), magnitude)
+def with_sign_of(magnitude: Term, x: Term) -> Term:
+    return magnitude.apply("copysign", x)
 
 
 def in_doubles(formula: Callable[..., Term]) -> Callable[..., Term]:
@@ -74,6 +69,9 @@ _LGAMMA = (0.42278433509846713, 0.32246703342411326, -0.0673523010531956, 0.0205
            9.945767440096764e-05, -4.492371708374659e-05, 2.0505584372896933e-05, -9.456338120610123e-06,
            4.3847319318293745e-06, -1.9741884532905594e-06, 9.199898075671402e-07, -5.81250125059925e-07,
            2.7880013392491767e-07)
+# Of sin(pi r) / (pi r) in r**2, for |r| up to 1/2.
+_SINC = (1.0, -1.6449340668482264, 0.8117424252833393, -0.19075182412149616, 0.02614784780555096,
+         -0.0023460808954639607, 0.0001484278414189103, -6.972099660851199e-06, 2.4502943624559793e-07)
 # fmt: on
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360, 1 / 156, -3617 / 122400)
 
@@ -86,7 +84,7 @@ def _atan(x: Term) -> Term:
     is_steep = abs(x) > 1
     z = (x.like(1) / x).where(is_steep, x)
     near = _small_angle(z, z * z, _ARCTANGENT)
-    return (x.apply("minimum", 1).apply("maximum", -1) * (math.pi / 2) - near).where(is_steep, near)
+    return (with_sign_of(x.like(math.pi / 2), x) - near).where(is_steep, near)
 
 
 def _atan2(y: Term, x: Term) -> Term:
@@ -94,7 +92,7 @@ def _atan2(y: Term, x: Term) -> Term:
     z = low.apply("minimum", 1).where(low.equals(0) | low.equals(math.inf), low / high)
     near = _small_angle(z, z * z, _ARCTANGENT)
     angle = (x.like(math.pi / 2) - near).where(abs(y) > abs(x), near)
-    return odd((x.like(math.pi) - angle).where(_is_negative(x), angle), y)
+    return with_sign_of((x.like(math.pi) - angle).where(with_sign_of(x.like(1), x) < 0, angle), y)
 
 
 def _arcsine_parts(x: Term) -> tuple[Term, Term]:
@@ -106,8 +104,7 @@ def _arcsine_parts(x: Term) -> tuple[Term, Term]:
 
 def _asin(x: Term) -> Term:
     is_far, angle = _arcsine_parts(x)
-    size = polynomial(angle, (math.pi / 2, -2))
-    return (-size).where(x < 0, size).where(is_far, angle)
+    return with_sign_of(polynomial(angle, (math.pi / 2, -2)), x).where(is_far, angle)
 
 
 def _acos(x: Term) -> Term:
@@ -126,7 +123,7 @@ def _half_exp(x: Term) -> Term:
 
 def _sinh(x: Term) -> Term:
     grown = abs(x).apply("expm1")
-    return odd(_half_exp(abs(x)).where(abs(x) > 40, (grown + grown / (grown + 1)) * 0.5), x)
+    return with_sign_of(_half_exp(abs(x)).where(abs(x) > 40, (grown + grown / (grown + 1)) * 0.5), x)
 
 
 def _cosh(x: Term) -> Term:
@@ -141,7 +138,7 @@ def _log_of_twice(x: Term, excess: Term) -> Term:
 
 def _asinh(x: Term) -> Term:
     square = x * x
-    return odd(_log_of_twice(abs(x), abs(x) + square / ((square + 1).apply("sqrt") + 1)), x)
+    return with_sign_of(_log_of_twice(abs(x), abs(x) + square / ((square + 1).apply("sqrt") + 1)), x)
 
 
 def _acosh(x: Term) -> Term:
@@ -150,39 +147,47 @@ def _acosh(x: Term) -> Term:
 
 
 def _atanh(x: Term) -> Term:
-    return odd((abs(x) * 2 / (-abs(x) + 1)).apply("log1p") * 0.5, x)
+    return with_sign_of((abs(x) * 2 / (-abs(x) + 1)).apply("log1p") * 0.5, x)
 
 
 def _reflected(x: Term) -> tuple[Term, Term]:
-    """A positive operand for the gamma function, and the angle by which the other is reflected."""
-    return x.where(x > 0, -x + 1), (x - x.apply("round")) * math.pi
+    """A positive operand for the gamma function, and how far `x` is past the nearest integer."""
+    return x.where(x > 0, -x + 1), x - x.apply("round")
+
+
+def _sine_over_pi(r: Term) -> Term:
+    """sin(pi r) / pi, for |r| up to 1/2."""
+    return polynomial(r * r, _SINC) * r
 
 
 def _lgamma(x: Term) -> Term:
     """A small operand is moved by whole steps to near 2, so that no digits are lost beside the zeros."""
-    positive, angle = _reflected(x)
+    positive, fraction = _reflected(x)
     steps = positive.apply("round")
     z, is_small = positive - steps, steps < _SHIFT
     product = (positive * (positive + 1)).where(steps < 1, positive.where(steps.equals(1) | (steps > _SHIFT - 1), 1))
+    factors = steps.where(is_small, 0)
     for k in range(2, _SHIFT - 1):
-        product = product * (z + k).where(is_small & (steps > k), 1)
+        product = (product * (z + k)).where(factors > k, product)
     logarithm, inverse = product.apply("log"), x.like(1) / positive
     near = polynomial(z, _LGAMMA) * z + (-logarithm).where(steps < 2, logarithm)
     series = polynomial(inverse * inverse, _STIRLING) * inverse + (math.log(math.tau) - 1) / 2
     result = near.where(is_small, (positive - 0.5) * (logarithm - 1) + series)
-    result = result.where(x > 0, -(abs(angle.apply("sin")) / math.pi).apply("log") - result)
+    result = result.where(x > 0, -abs(_sine_over_pi(fraction)).apply("log") - result)
     return x.like(math.inf).where(x.equals(math.inf) | (x < -(2.0**52)), result)  # there all numbers are poles
 
 
 def _digamma(x: Term) -> Term:
-    positive, angle = _reflected(x)
+    positive, fraction = _reflected(x)
     z = positive + _SHIFT
     inverse = z.like(1) / (z * z)
     series = inverse * polynomial(inverse, [1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132, -691 / 32760, 1 / 12])
-    result = z.apply("log") - z.like(0.5) / z - series
-    for k in range(_SHIFT):
-        result = result - z.like(1) / (positive + k)
-    mirrored = x.like(math.nan).where(angle.equals(0), result - angle.apply("cos") / angle.apply("sin") * math.pi)
+    # The sum of 1 / (x + k) is the logarithmic derivative of their product.
+    rising, bounded = np.poly(range(1 - _SHIFT, 1)), positive.apply("minimum", 1e30)
+    steps = polynomial(bounded, np.polyder(rising)[::-1].tolist()) / polynomial(bounded, rising[::-1].tolist())
+    result = z.apply("log") - z.like(0.5) / z - series - steps
+    cotangent = _sine_over_pi(-abs(fraction) + 0.5) / _sine_over_pi(fraction)
+    mirrored = x.like(math.nan).where(fraction.equals(0), result - cotangent * math.pi)
     return result.where(x > 0, x.like(-math.inf).where(x.equals(0), mirrored))
 
 

@@ -121,7 +121,7 @@ def test_exact_functions_equal_numpy(function):
 
 
 @pytest.mark.parametrize("function", DIVISIONS)
-@pytest.mark.parametrize(("dtype", "bits"), [("int32", 31), ("int64", 52), ("int64", 62)])
+@pytest.mark.parametrize(("dtype", "bits"), [("int32", 31), ("int64", 30), ("int64", 32), ("int64", 52), ("int64", 62)])
 def test_integer_division(function, dtype, bits):
     random = np.random.default_rng(bits)
     b = (random.integers(-(2**bits), 2**bits, 5000) >> random.integers(0, bits, 5000)).astype(dtype)
@@ -131,6 +131,18 @@ def test_integer_division(function, dtype, bits):
     b[-1] = 0
     with pytest.raises(InputError, match="division by zero"):
         apply(function, a, b)
+
+
+@pytest.mark.parametrize("edge", [0, 2**31 - 1, 2**31, -(2**31), -(2**31) - 1, 2**32])
+def test_int64_on_both_sides_of_what_int32_holds(edge):
+    x = np.arange(-50, 50) * 12345
+    x[61] = edge
+    assert_same(apply("to_float64", x), x.astype(float))
+    for floats in (x.astype(np.float32), x + 0.75):
+        assert_same(apply("to_int64", floats), floats.astype(np.int64))
+    for function in DIVISIONS:
+        for a, b in ((x, np.full(100, -7)), (x[::-1].copy(), np.where(x, x, 3))):
+            assert_same(apply(function, a, b), reference(function, a, b))
 
 
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])
@@ -226,7 +238,8 @@ def test_transcendental_functions_over_all_of_float64(function):
 def test_transcendental_functions_over_all_of_float32(function):
     exact, ulps = APPROXIMATE[function]
     everywhere = np.arange(0, 2**32, 40009).astype(np.uint32).view(np.float32)
-    x = np.concatenate([SPECIAL, everywhere, normal(50_000) * 3, np.linspace(-110, 110, 50_001, dtype=np.float32)])
+    turns = (np.arange(1, 640_000, 7) * (np.pi / 2)).astype(np.float32)
+    x = np.concatenate([SPECIAL, everywhere, turns, normal(50_000) * 3, np.linspace(-110, 110, 50_001, dtype="f4")])
     result, expected = apply(function, x), exact(x.astype(float))
     rounded = expected.astype(np.float32)
     finite = np.isfinite(rounded)
@@ -324,7 +337,19 @@ def operands(draw, shape):
     return array, sliced(View.whole(stored), slices).transposed(np.argsort(axes))
 
 
-SHAPES = [(), (1,), (0, 3), (37,), (700, 3), (3, 700), (40, 7, 24), (2, 9, 5, 33), (64, 512)]
+SHAPES = [
+    (),
+    (1,),
+    (0, 3),
+    (37,),
+    (700, 3),
+    (3, 700),
+    (40, 7, 24),
+    (2, 9, 5, 33),
+    (64, 512),
+    (5, 70, 3, 2),
+    (30, 4, 9, 5),
+]
 CHAINED = sorted(set(ROUNDED_AS_NUMPY) - {"maximum", "minimum", "relu", *PARAMETERS, *DIVISIONS})
 
 

@@ -4,6 +4,8 @@ cpdef enum Function:
     EXP, EXPM1, LOG, LOG1P, SIN, COS, TANH, SIGMOID, ERF, ERFC, SOFTPLUS, ELU, SWISH, HARD_SWISH, GELU, GELU_TANH
     # Numbers. DIV rounds integers towards zero.
     DIV, POW, ADD, SUB, MUL, MAXIMUM, MINIMUM
+    # Floats
+    COPYSIGN
     # Integers, and TRUNCATE_MOD for floats too
     FLOOR_DIV, FLOOR_MOD, TRUNCATE_MOD, BITWISE_AND, BITWISE_OR, BITWISE_XOR, LEFT_SHIFT, RIGHT_SHIFT
     # Numbers and bool

@@ -14,12 +14,12 @@ from tfthaw.kernels.cpu.simd.vectors.half cimport (
     widen_float16,
 )
 from tfthaw.kernels.cpu.simd.vectors.transcendental cimport (
-    absolute, elu, erf, erfc, exp, expm1, log, log1p, maximum, minimum, normal_tail, sigmoid, softplus, tanh,
+    absolute, elu, erf, erfc, exp, expm1, log, log1p, maximum, minimum, normal_tail, sigmoid, sine, softplus, tanh,
     times_sigmoid, with_sign_of,
 )
 from tfthaw.kernels.cpu.simd.vectors.vector cimport (
-    LANES, clamp, fma, larger, less, load, load_partial, select, splat, sqrt, store, store_partial, to_float, to_int,
-    vfloat,
+    FMA_ROUNDS_ONCE, LANES, clamp, fma, larger, less, load, load_partial, select, splat, sqrt, store, store_partial,
+    to_float, to_int, vfloat,
 )
 
 ctypedef vfloat (*unary)(vfloat x) noexcept nogil
@@ -120,6 +120,10 @@ cdef inline vfloat mul(vfloat a, vfloat b) noexcept nogil:
 
 cdef inline vfloat div(vfloat a, vfloat b) noexcept nogil:
     return a / b
+
+
+cdef inline vfloat copysign(vfloat a, vfloat b) noexcept nogil:
+    return with_sign_of(absolute(a), b)
 
 
 cdef inline void map_unary(unary function, float* out, const float* x, Py_ssize_t count) noexcept nogil:
@@ -241,6 +245,8 @@ cdef inline void float_arithmetic(
         float_powers(out, a, b, count)
     elif function == TRUNCATE_MOD:
         float_remainders(out, a, b, count)
+    elif function == COPYSIGN:
+        map_binary(copysign, out, a, b, count)
     elif function == MAXIMUM:
         map_binary(maximum, out, a, b, count)
     else:

@@ -7,10 +7,33 @@ ctypedef fused short_integer:
     uint16_t
 
 
+cdef inline bint goes_by_int32(const element* x, Py_ssize_t count) noexcept nogil:
+    """AVX2 converts vectors of int32 to and from floats, but not vectors of int64."""
+    cdef Py_ssize_t i
+    cdef uint64_t large = 0
+    cdef int is_outside = 0
+    if LANES != 8:
+        return False
+    for i in range(count):
+        if element is float:
+            is_outside |= not abs(x[i]) < -<float>INT32_MIN
+        elif element is double:
+            large |= not abs(x[i]) < -<double>INT32_MIN
+        else:
+            large |= (<uint64_t>x[i] - <uint64_t>INT32_MIN) >> 32
+    return not (large or is_outside)
+
+
 cdef void convert(Function function, char* out, const element* x, Py_ssize_t count) noexcept nogil:
     """A float that no integer holds becomes the lowest one, on every processor, as it does in TensorFlow on x86."""
     cdef Py_ssize_t i
-    if function == TO_FLOAT32:
+    if element is int64_t and function == TO_FLOAT64 and goes_by_int32(x, count):
+        for i in range(count):
+            (<double*>out)[i] = <int32_t>x[i]
+    elif (element is float or element is double) and function == TO_INT64 and goes_by_int32(x, count):
+        for i in range(count):
+            (<int64_t*>out)[i] = <int32_t>x[i]
+    elif function == TO_FLOAT32:
         for i in range(count):
             (<float*>out)[i] = <float>x[i]
     elif function == TO_FLOAT64:

@@ -26,13 +26,26 @@ cdef inline void store_reals(real* out, vdouble value, int count) noexcept nogil
         doubles.store(out, value, count)
 
 
+cdef inline vfloat float_sine(vfloat x) noexcept nogil:
+    return sine(x, 0, LARGEST_ANGLE)
+
+
+cdef inline vfloat float_cosine(vfloat x) noexcept nogil:
+    return sine(x, 1, LARGEST_ANGLE)
+
+
 cdef void sines(real* out, const real* x, int quarter_turns, Py_ssize_t count) noexcept nogil:
     cdef Py_ssize_t i, whole = count & -DOUBLE_LANES, rest = count - whole
     cdef int terms = FLOAT_SINE_TERMS if real is float else SINE_TERMS, left_over = 0
-    for i from 0 <= i < whole by DOUBLE_LANES:
-        store_reals(out + i, doubles.sine(load_reals(x + i, DOUBLE_LANES), quarter_turns, terms), DOUBLE_LANES)
-    if rest:
-        store_reals(out + whole, doubles.sine(load_reals(x + whole, rest), quarter_turns, terms), rest)
+    if real is float and FMA_ROUNDS_ONCE and quarter_turns:
+        map_unary(float_cosine, <float*>out, <const float*>x, count)
+    elif real is float and FMA_ROUNDS_ONCE:
+        map_unary(float_sine, <float*>out, <const float*>x, count)
+    else:
+        for i from 0 <= i < whole by DOUBLE_LANES:
+            store_reals(out + i, doubles.sine(load_reals(x + i, DOUBLE_LANES), quarter_turns, terms), DOUBLE_LANES)
+        if rest:
+            store_reals(out + whole, doubles.sine(load_reals(x + whole, rest), quarter_turns, terms), rest)
     for i in range(count):
         left_over |= abs(out[i]) > <real>LARGEST_ANGLE
     for i in range(count if left_over else 0):
@@ -123,6 +136,9 @@ cdef void double_arithmetic(
     elif function == TRUNCATE_MOD:
         for i in range(count):
             out[i] = math.fmod(a[i], b[i])
+    elif function == COPYSIGN:
+        for i in range(count):
+            out[i] = math.copysign(a[i], b[i])
     elif function == MAXIMUM:
         for i in range(count):
             x, y = a[i], b[i]

@@ -18,6 +18,7 @@ cdef bint divide_integers(
     """Processors divide vectors only of floats. Below 2**52, their quotient has the right whole part."""
     cdef Py_ssize_t i
     cdef integer has_zero = 0, sizes = 0, overflows = 0
+    cdef int32_t x, y
     cdef int last_bit = 8 * sizeof(integer) - 1
     for i in range(count):
         has_zero |= b[i] == 0
@@ -28,9 +29,13 @@ cdef bint divide_integers(
     if overflows or <int64_t>sizes >> 52:
         for i in range(count):
             out[i] = from_quotient(function, a[i], b[i], <integer>(-a[i] if b[i] == -1 else a[i] // b[i]))
-    else:
+    elif integer is int64_t and sizes >> 31:
         for i in range(count):
             out[i] = from_quotient(function, a[i], b[i], <integer>(<double>a[i] / <double>b[i]))
+    else:
+        for i in range(count):
+            x, y = <int32_t>a[i], <int32_t>b[i]
+            out[i] = from_quotient[int32_t](function, x, y, <int32_t>(<double>x / <double>y))
     return True
 
 

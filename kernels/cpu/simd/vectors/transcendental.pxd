@@ -90,6 +90,19 @@ cdef inline vfloat log(vfloat x) noexcept nogil:
     return select(equal(x, splat(INFINITY)), x, y)
 
 
+cdef inline vfloat sine(vfloat x, int quarter_turns, float limit) noexcept nogil:
+    """sin(x + quarter_turns * pi / 2), if FMA_ROUNDS_ONCE. An `x` beyond `limit`, up to 1e6, is given back as it is."""
+    cdef float[3] odd = [-0.00019471106, 0.008331824, -0.1666665]  # in r**2, for |r| < 0.84
+    cdef float[5] even = [2.4322655e-05, -0.0013885987, 0.041666597, -0.5, 1]
+    cdef vfloat rounder = splat(12582912.0), n = fma(x, splat(0.63661977), rounder)
+    cdef vint quadrant = bits(n) + splat_int(quarter_turns)
+    n = n - rounder
+    cdef vfloat r = fma(n, splat(1.7151245e-15), fma(n, splat(4.371139e-08), fma(n, splat(-1.5707964), x)))
+    cdef vfloat square = r * r, near = fma(r * square, polynomial(square, odd, 3), r)
+    cdef vfloat y = select(quadrant << 31 >> 31, polynomial(square, even, 5), select(equal(x, splat(0)), x, near))
+    return select(less(splat(limit), absolute(x)), x, from_bits(bits(y) ^ (quadrant >> 1 << 31)))
+
+
 cdef inline vfloat tanh(vfloat x) noexcept nogil:
     cdef vfloat t = bounded_expm1(smaller(splat(20), absolute(x + x)))
     return with_sign_of(t / (t + splat(2)), x)
@@ -108,9 +121,11 @@ cdef inline vfloat times_sigmoid(vfloat factor, vfloat x) noexcept nogil:
 
 
 cdef inline vfloat softplus(vfloat x) noexcept nogil:
-    cdef vfloat e = exp(-absolute(x)), rounded = splat(1) + e
-    # The quotient restores what rounding 1 + e lost.
-    return larger(splat(0), x) + (normal_log(rounded, splat(0)) + (e - (rounded - splat(1))) / rounded)
+    cdef float[8] terms = [  # (log1p(e) - e) / e**2, for 0 < e < 1
+        0.0053648227, -0.030065786, 0.07920452, -0.13753802, 0.19153655, -0.24857163, 0.33321324, -0.49999648
+    ]
+    cdef vfloat e = exp(-absolute(x))
+    return larger(splat(0), x) + fma(e * polynomial(e, terms, 8), e, e)
 
 
 cdef inline vfloat elu(vfloat x) noexcept nogil:

@@ -84,10 +84,13 @@ INLINE vfloat v_sqrt(vfloat v) { for (int i = 0; i < LANES; i++) v[i] = __builti
 #endif
 
 #if defined(X86) && defined(__FMA__)
+#define FMA_ROUNDS_ONCE 1
 INLINE vfloat v_fma(vfloat a, vfloat b, vfloat c) { return X86(fmadd_ps)(a, b, c); }
 #elif defined(__aarch64__) && VECTOR_BYTES == 16
+#define FMA_ROUNDS_ONCE 1
 INLINE vfloat v_fma(vfloat a, vfloat b, vfloat c) { return vfmaq_f32(c, a, b); }
 #else
+#define FMA_ROUNDS_ONCE 0
 INLINE vfloat v_fma(vfloat a, vfloat b, vfloat c) { return a * b + c; }
 #endif
 
@@ -106,7 +109,13 @@ INLINE vfloat v_load_partial(const float* p, int n) { return _mm512_maskz_loadu_
 INLINE void v_store_partial(float* p, vfloat v, int n) { _mm512_mask_storeu_ps(p, (1u << n) - 1, v); }
 #elif defined(X86) && VECTOR_BYTES == 32
 INLINE vfloat v_load_partial(const float* p, int n) { return _mm256_maskload_ps(p, (__m256i)(v_lane_numbers() < n)); }
-INLINE void v_store_partial(float* p, vfloat v, int n) { _mm256_maskstore_ps(p, (__m256i)(v_lane_numbers() < n), v); }
+/* A masked store takes a dozen cycles or more on AMD's processors. */
+INLINE void v_store_partial(float* p, vfloat v, int n) {
+    quad q = _mm256_castps256_ps128(v);
+    if (n & 4) _mm_storeu_ps(p, q), q = _mm256_extractf128_ps(v, 1), p += 4;
+    if (n & 2) _mm_storeu_si64(p, (__m128i)q), q = _mm_movehl_ps(q, q), p += 2;
+    if (n & 1) _mm_store_ss(p, q);
+}
 #else
 INLINE vfloat v_load_partial(const float* p, int n) {
     vfloat v = {0};

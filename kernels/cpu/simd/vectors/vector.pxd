@@ -8,6 +8,7 @@ cdef extern from "vector.h" nogil:
     enum:
         LANES
         VECTOR_REGISTERS
+        FMA_ROUNDS_ONCE
 
     vfloat load "v_load"(const float* address)
     void store "v_store"(float* address, vfloat value)
@@ -37,7 +38,7 @@ cdef extern from "vector.h" nogil:
     vfloat larger "v_larger"(vfloat a, vfloat b)
     vfloat smaller "v_smaller"(vfloat a, vfloat b)
 
-    vfloat fma "v_fma"(vfloat a, vfloat b, vfloat c)  # a * b + c, rounded once where the processor can
+    vfloat fma "v_fma"(vfloat a, vfloat b, vfloat c)  # a * b + c
     vfloat accumulate "v_accumulate"(vfloat a, vfloat b, vfloat sum)  # the same, left in the register of `sum`
     vfloat sqrt "v_sqrt"(vfloat value)
 
