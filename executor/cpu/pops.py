@@ -10,6 +10,7 @@ from tfthaw.graph.builder import multiple_core_op
 from tfthaw.graph.ir import Graph, Node, Value
 from tfthaw.graph.matching import made_by, scalar
 from tfthaw.graph.ops import control, lists
+from tfthaw.graph.passes.stacks import is_at_top
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.graph.types import Type
 from tfthaw.kernels.cpu import lists as kernels
@@ -34,16 +35,10 @@ def list_pop(source: Value, hint: Value, *, dtype: DType, message: str) -> tuple
     return replace(lists.list_type(source), length=None), lists.item_type(source, hint, dtype)
 
 
-def _is_last_place(index: Value, source: Value) -> bool:
-    less = made_by(index, "sub")
-    length = made_by(less.inputs[0], lists.list_length) if less and scalar(less.inputs[1]) == 1 else None
-    return length is not None and length.inputs[0] is source
-
-
 def _pops(nodes: Sequence[Node]) -> Iterator[Pop]:
     by_index: defaultdict[Value, list[Node]] = defaultdict(list)
     for node in nodes:
-        if node.op in (lists.list_resize, lists.list_get) and _is_last_place(node.inputs[1], node.inputs[0]):
+        if is_at_top(node):
             by_index[node.inputs[1]].append(node)
         elif node.op is control.assert_ and len(node.inputs) == 1:
             test = made_by(node.inputs[0], "greater_equal")

@@ -6,18 +6,19 @@ of an element that was never set, and fails, the tensor has a row of zeros.
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from tfthaw.graph import guards, ops, sizes
 from tfthaw.graph.checks import integer_in
-from tfthaw.graph.ir import CoreOp, Graph, Node, Value
+from tfthaw.graph.ir import Graph, Node, Value
 from tfthaw.graph.matching import made_by, scalar
 from tfthaw.graph.ops import control, lists
-from tfthaw.graph.ops.control import if_, while_
-from tfthaw.graph.ops.lists import FITS, ListType, list_type
+from tfthaw.graph.ops.control import while_
+from tfthaw.graph.ops.lists import FITS, list_type
+from tfthaw.graph.passes.list_groups import ListGroup, list_groups
 from tfthaw.graph.passes.size_building import SizeBuilder
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.graph.size_folding import follows_from_shapes
@@ -43,8 +44,8 @@ def densify_lists(graph: Graph, *, bounds_memory: bool = False) -> Graph:
     return graph
 
 
-def _is_list(value: Value) -> bool:
-    return isinstance(value.type, ListType)
+def _groups(graph: Graph) -> "list[_Group]":
+    return [_Group(**vars(group)) for group in list_groups(graph)]
 
 
 def _is_affordable(count: Value, item: Sequence[sizes.Size], dtype: DType) -> bool:
@@ -92,17 +93,9 @@ def _all_sizes(value: Value) -> list[sizes.Size | None]:
 
 
 @dataclass(eq=False)
-class _Group:
-    """Lists that flow into each other, and so are replaced together or not at all."""
-
-    values: list[Value] = field(default_factory=list)
-    around: dict[Node, tuple[Node, ...]] = field(default_factory=dict)  # each node on them, with those that enclose it
-    is_result: bool = False
+class _Group(ListGroup):
     item_sizes: tuple[sizes.Size, ...] = ()
     first_user: Node | None = None  # where the tensor is made, if its sizes are not known any sooner
-
-    def nodes(self, *core_ops: CoreOp) -> list[Node]:
-        return [node for node in self.around if node.op in core_ops]
 
     def prepare(self, bounds_memory: bool) -> bool:
         """Whether the lists can be replaced; if so, work out how."""
@@ -181,43 +174,6 @@ class _Group:
         return any(value in region.outputs for node in self.around for region in node.regions)
 
 
-def _walk(graph: Graph, around: tuple[Node, ...] = ()) -> Iterator[tuple[Node, tuple[Node, ...]]]:
-    for node in graph.nodes:
-        yield node, around
-        for region in node.regions:
-            yield from _walk(region, (*around, node))
-
-
-def _flows(node: Node) -> list[Sequence[Value]]:
-    """The sets of a node's lists that must have one representation."""
-    columns: list[Sequence[Value]]
-    if node.op is while_:
-        test, body = node.regions
-        columns = list(zip(node.inputs, test.inputs, body.inputs, body.outputs, node.outputs, strict=True))
-    elif node.op is if_:
-        columns = list(zip(node.outputs, *(region.outputs for region in node.regions), strict=True))
-    else:
-        columns = [node.inputs + node.outputs]
-    return [found for column in columns if (found := list(filter(_is_list, column)))]
-
-
-def _groups(graph: Graph) -> list[_Group]:
-    group_of: dict[Value, _Group] = {}
-    for node, around in _walk(graph):
-        for values in _flows(node):
-            groups = {group_of.setdefault(value, _Group([value])) for value in values}
-            largest = max(groups, key=lambda group: len(group.values))
-            for group in groups - {largest}:
-                largest.values += group.values
-                largest.around |= group.around
-                group_of.update(dict.fromkeys(group.values, largest))
-            largest.around[node] = around
-    for value in graph.inputs + graph.outputs:
-        if value in group_of:
-            group_of[value].is_result = True
-    return list(dict.fromkeys(group_of.values()))
-
-
 def _takes_every_row(indices: Value, rows: Value) -> bool:
     if (counted := made_by(indices, ops.range_)) and [*map(scalar, counted.inputs[::2])] == [0, 1]:
         return indices.sizes == rows.sizes[:1]
@@ -271,6 +227,19 @@ class _Densifier(Rewriter):
         return _with_rows_of(
             ops.zeros([count, *map(self.size_builder, group.item_sizes)], source.attrs["dtype"]), element_shape
         )
+
+
+def read_unstacked(node: Node) -> Value | None:
+    """From the tensor itself, even where its list has to stay for other uses."""
+    made = made_by(node.inputs[0], lists.list_unstack)
+    if made is None or made.inputs[1].const is None or made.inputs[0].shape is None:
+        return None
+    if node.op is lists.list_element_shape:
+        return lists.encode_shape(read_shape(made.inputs[1].array))
+    rows = _with_rows_of(*made.inputs)
+    if node.op is lists.list_length:
+        return ops.as_index(ops.dim(rows, 0))
+    return ops.gather(rows, node.inputs[1]) if node.inputs[1].shape == () else None
 
 
 def _like(value: Value, rows: Value) -> Value:

@@ -11,6 +11,7 @@ from tfthaw.graph.passes.reductions import split_reductions
 from tfthaw.graph.passes.segment_sums import expand_segment_sums
 from tfthaw.graph.passes.shared_items import type_shared_items
 from tfthaw.graph.passes.simplify import simplify
+from tfthaw.graph.passes.stacks import type_stacks
 from tfthaw.graph.passes.transposed_convolutions import expand_transposed_convolutions
 from tfthaw.graph.weights import Weights
 
@@ -28,7 +29,9 @@ def optimise_for_running(
     `retype` moves ops to the dtypes of the back end's kernels, before the passes that look for those. `transposes`
     says which transposed convolutions it runs as they are.
     """
-    graph = fold_dilated_convolutions(graph)
-    graph = multiply_before_gathering(hoist_from_loops(simplify(type_shared_items(graph), bounds_memory=True)))
+    graph = simplify(type_shared_items(fold_dilated_convolutions(graph)), bounds_memory=True)
+    if (typed := type_stacks(graph)) is not graph:
+        graph = simplify(typed, bounds_memory=True)
+    graph = multiply_before_gathering(hoist_from_loops(graph))
     graph = retype(trim_idle_taps(expand_segment_sums(graph)))
     return expand_transposed_convolutions(split_reductions(graph), weights, branches_cheaply, transposes)

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
-from tfthaw.graph import guards, ops, sizes
+from tfthaw.graph import ops
 from tfthaw.graph.ir import Graph, Node, Value
 from tfthaw.graph.matching import made_by
 from tfthaw.graph.ops import lists
 from tfthaw.graph.ops.stateful import shared_lists as shared
-from tfthaw.graph.passes.size_building import SizeBuilder
+from tfthaw.graph.passes.size_building import SizeBuilder, is_lasting, lasting_sizes
 from tfthaw.graph.rewriter import Rewriter
-from tfthaw.graph.size_folding import follows_from_shapes
 from tfthaw.graph.types import Sizes, TensorType, join_shapes
 
 WRITES = (shared.shared_add, shared.shared_push)
@@ -54,16 +53,6 @@ def _families(graph: Graph) -> dict[Value, _Family]:
     return {handle: family for handle, family in found.items() if not family.has_escaped}
 
 
-def _lasting(found: Sequence[sizes.Size | None]) -> Sizes:
-    """Only the sizes that are the same all through a run."""
-    assumptions = guards.current()
-    resolved = (None if size is None else guards.resolved(size) for size in found)
-    return tuple(
-        size if not isinstance(size, sizes.Expression) or (assumptions and assumptions.is_early(size)) else None
-        for size in resolved
-    )
-
-
 class _Typer(Rewriter):
     def __init__(self, graph: Graph, families: dict[Value, _Family]) -> None:
         super().__init__()
@@ -94,7 +83,7 @@ class _Typer(Rewriter):
         for write in self.families[read.inputs[0]].writes_for(read.inputs[0]):
             value, axes = self._written(write, read), write.inputs[1].shape if write.op is shared.shared_add else ()
             is_known = isinstance(value.type, TensorType) and value.shape is not None and axes is not None
-            found.append(_lasting(value.sizes[len(axes or ()) :]) if is_known else None)
+            found.append(lasting_sizes(value.sizes[len(axes or ()) :]) if is_known else None)
         return reduce(join_shapes, found) if found else None
 
     def _popped(self, pop: Node, result: Value) -> Value:
@@ -104,11 +93,8 @@ class _Typer(Rewriter):
         value = self._written(family.writes[0], pop)
         if value.dtype != result.dtype:
             return result
-        if value.const is not None:
-            return value
-        if follows_from_shapes(value) and None not in (held := _lasting(value.held_sizes)):
-            vector = ops.vector([self.size_builder(size) for size in held if size is not None])
-            return ops.cast(ops.reshape(vector, value.static_shape), dtype=value.dtype)
+        if is_lasting(value):
+            return self.size_builder.rebuild(value)
         return shared.known_as(result, sizes=self._item_sizes(pop))
 
     def _element(self, contents: Node, indices: Value, hint: Value, result: Value) -> Value:
@@ -119,7 +105,7 @@ class _Typer(Rewriter):
         shape: Sizes | None = lists.shape_of_unset(declared, hint)
         if shape is None or (None in shape and item is not None and len(item) == len(shape)):
             shape = item  # an element that is not set is like those that are
-        return result if shape is None else shared.known_as(result, sizes=_lasting(indices.sizes) + shape)
+        return result if shape is None else shared.known_as(result, sizes=lasting_sizes(indices.sizes) + shape)
 
 
 def type_shared_items(graph: Graph) -> Graph:

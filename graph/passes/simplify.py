@@ -9,9 +9,9 @@ from tfthaw.graph.matching import RESHAPING_OPS, before_reshapes, function_of, m
 from tfthaw.graph.ops import lists
 from tfthaw.graph.ops.neural import convolution
 from tfthaw.graph.ops.neural.convolution import conv
-from tfthaw.graph.passes.dense_lists import densify_lists
+from tfthaw.graph.passes.dense_lists import densify_lists, read_unstacked
 from tfthaw.graph.passes.layer_norms import as_layer_norm
-from tfthaw.graph.passes.unused_lists import drop_unused_lists
+from tfthaw.graph.passes.unused_results import drop_unused_results
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.graph.size_folding import follows_from_shapes
 from tfthaw.graph.types import TensorType
@@ -130,7 +130,8 @@ RULES: dict[Operation, Rule] = {
     ops.transpose: _transposes,
     ops.matmul: _product,
     convolution.conv: _padded_convolution,
-    lists.list_get: _just_pushed,
+    lists.list_get: lambda node: _just_pushed(node) or read_unstacked(node),
+    **dict.fromkeys((lists.list_length, lists.list_element_shape), read_unstacked),
     ops.stop_gradient: lambda node: node.inputs[0],
 }
 
@@ -169,4 +170,4 @@ class _Simplifier(Rewriter):
 
 def simplify(graph: Graph, *, bounds_memory: bool = False) -> Graph:
     """For running or exporting, not for differentiating: stop_gradient is dropped. See also densify_lists."""
-    return _Simplifier().apply(densify_lists(drop_unused_lists(graph), bounds_memory=bounds_memory))
+    return _Simplifier().apply(densify_lists(drop_unused_results(graph), bounds_memory=bounds_memory))

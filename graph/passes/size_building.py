@@ -1,12 +1,14 @@
 """Turns a symbolic size back into the nodes that compute it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from tfthaw.graph import ops, sizes
+from tfthaw.graph import guards, ops, sizes
 from tfthaw.graph.ir import Graph, Value
+from tfthaw.graph.size_folding import follows_from_shapes
 from tfthaw.graph.sizes import Expression, Symbol
+from tfthaw.graph.types import Sizes
 
 
 def _broadcast(a: Any, b: Any) -> Value:
@@ -20,6 +22,21 @@ _FUNCTIONS: dict[sizes.Kind, Any] = {
     "broadcast": _broadcast,
     "multiply": partial(ops.apply, "mul"),
 }
+
+
+def lasting_sizes(found: Sequence[sizes.Size | None]) -> Sizes:
+    """Only the sizes that are the same all through a run."""
+    assumptions = guards.current()
+    resolved = (None if size is None else guards.resolved(size) for size in found)
+    return tuple(
+        size if not isinstance(size, sizes.Expression) or (assumptions and assumptions.is_early(size)) else None
+        for size in resolved
+    )
+
+
+def is_lasting(value: Value) -> bool:
+    """Whether it is a constant, or holds only such sizes."""
+    return value.const is not None or (follows_from_shapes(value) and None not in lasting_sizes(value.held_sizes))
 
 
 class SizeBuilder:
@@ -58,3 +75,10 @@ class SizeBuilder:
 
     def __call__(self, size: sizes.Size) -> int | Value:
         return sizes.interpret(size, self._leaf, _FUNCTIONS)
+
+    def rebuild(self, value: Value) -> Value:
+        """A value that `is_lasting`, wherever it was made."""
+        if value.const is not None:
+            return value
+        vector = ops.vector([self(size) for size in lasting_sizes(value.held_sizes) if size is not None])
+        return ops.cast(ops.reshape(vector, value.static_shape), dtype=value.dtype)

@@ -1,4 +1,4 @@
-"""TF1's gradients of loops, which keep the forward values on stacks."""
+"""Gradients of loops, which keep the forward values on stacks."""
 
 import numpy as np
 import pytest
@@ -41,22 +41,22 @@ LOOPS = {
 }
 
 
-def differentiated(loop):
+def differentiated(loop, has_functions=False):
     was_enabled = tf.control_flow_v2_enabled()
-    tf.disable_control_flow_v2()
+    (tf.enable_control_flow_v2 if has_functions else tf.disable_control_flow_v2)()
     try:
         with tf.Graph().as_default() as built:
             x = tf.placeholder(tf.float32, [None, None, 3], "x")
             tf.identity(tf.gradients(tf.sin(loop(x)), x)[0], "y")
     finally:
-        if was_enabled:
-            tf.enable_control_flow_v2()
+        (tf.enable_control_flow_v2 if was_enabled else tf.disable_control_flow_v2)()
     return built, tfthaw.load(built.as_graph_def().SerializeToString())
 
 
 @pytest.mark.parametrize("name", LOOPS)
-def test_the_gradient_is_tensorflows_at_any_size(name):
-    built, model = differentiated(LOOPS[name])
+@pytest.mark.parametrize("has_functions", [False, True])
+def test_the_gradient_is_tensorflows_at_any_size(name, has_functions):
+    built, model = differentiated(LOOPS[name], has_functions)
     with tf.Session(graph=built) as session:
         for seed, sizes in enumerate([(3, 3), (4, 2), (1, 2), (3, 1), (2, 5)]):
             feeds = {"x:0": np.random.default_rng(seed).uniform(-1, 1, (*sizes, 3)).astype(FLOAT32)}

@@ -6,9 +6,9 @@ from tfthaw import Error
 from tfthaw.graph import ops
 from tfthaw.graph.builder import trace
 from tfthaw.graph.ops import lists
-from tfthaw.graph.passes.unused_lists import drop_unused_lists
+from tfthaw.graph.passes.unused_results import drop_unused_results
 from tfthaw.graph.types import TensorType
-from tfthaw.kernels.dtypes import FLOAT32
+from tfthaw.kernels.dtypes import FLOAT32, INT32
 
 
 def doubling(results, step=lambda held: held):
@@ -22,7 +22,7 @@ def doubling(results, step=lambda held: held):
         empty = [lists.list_new(-1, 0, -1, dtype=None) for _ in range(3)]
         return results(*ops.loop(lambda k, *_: k < 3, body, [ops.constant(0), x, *empty])[1:])
 
-    return drop_unused_lists(trace(build, [TensorType(FLOAT32, ())]))
+    return drop_unused_results(trace(build, [TensorType(FLOAT32, ())]))
 
 
 def stacked(held):
@@ -51,3 +51,19 @@ def test_a_list_that_only_an_assertion_reads_stays():
 
     with pytest.raises(Error, match="too long"):
         program_of(doubling(lambda x, *_: [x], checked)).run([np.array(1, FLOAT32)])
+
+
+@pytest.mark.parametrize("table", [np.float32([1, 2]), np.int64([1, 2]), np.array([b"a", b"b"], object)])
+def test_a_bad_index_in_a_result_that_nothing_reads_fails_no_run(table):
+    """TensorFlow prunes such a result, and runs both."""
+
+    def build(x, index):
+        def picked():
+            return ops.gather(ops.constant(table), index)
+
+        first = ops.constant(table[:1].reshape(()))
+        looped = ops.loop(lambda y, _: y < 5, lambda y, _: [y * 2, picked()], [x, first])
+        return [looped[0], ops.branch(index > 0, [lambda: [x, first], lambda: [x + 2, picked()]])[0]]
+
+    program = program_of(trace(build, [TensorType(FLOAT32, ()), TensorType(INT32, ())]))
+    assert program.run([np.array(1, FLOAT32), np.array(9, INT32)]) == [8, 3]

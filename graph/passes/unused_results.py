@@ -1,6 +1,7 @@
-"""Drops the lists that a loop or a branch fills and nothing reads.
+"""Drops the results of loops and branches that nothing reads, as TensorFlow does: so a fault in one fails no run.
 
-TensorFlow has them keep every intermediate result, in case a gradient is asked for later.
+Its graphs keep every intermediate result, in case a gradient is asked for later. The gradient of a loop sums
+those of all its weights, whichever are wanted.
 """
 
 from collections import defaultdict
@@ -9,7 +10,6 @@ from dataclasses import replace
 
 from tfthaw.graph.ir import Effect, Graph, Node, Value
 from tfthaw.graph.ops.control import while_
-from tfthaw.graph.ops.lists import ListType
 from tfthaw.graph.rewriter import Rewriter
 
 
@@ -35,8 +35,6 @@ def _needs(graph: Graph) -> dict[Node | Value, list[Node | Value]]:
                 needs[inner].append(node)
         for result, *sources in _columns(node):
             needs[result] += sources
-            if not isinstance(result.type, ListType):
-                needs[node].append(result)
             for state in sources[1:3] if node.op is while_ else ():
                 needs[state].append(result)
     return needs
@@ -77,6 +75,6 @@ class _Pruner(Rewriter):
         return [next(results) if value in self.used else value for value in node.outputs]
 
 
-def drop_unused_lists(graph: Graph) -> Graph:
-    carried = {v for node in graph.walk() if node.regions for v in node.outputs if isinstance(v.type, ListType)}
+def drop_unused_results(graph: Graph) -> Graph:
+    carried = {v for node in graph.walk() if node.regions for v in node.outputs}
     return graph if not carried or carried <= (used := _used(graph)) else _Pruner(used).apply(graph)

@@ -1,0 +1,59 @@
+"""Finds the lists that flow into each other, and so are replaced together or not at all."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from tfthaw.graph.ir import CoreOp, Graph, Node, Value
+from tfthaw.graph.ops.control import if_, while_
+from tfthaw.graph.ops.lists import ListType
+
+
+@dataclass(eq=False)
+class ListGroup:
+    values: list[Value] = field(default_factory=list)
+    around: dict[Node, tuple[Node, ...]] = field(default_factory=dict)  # each node on them, with those that enclose it
+    is_result: bool = False
+
+    def nodes(self, *core_ops: CoreOp) -> list[Node]:
+        return [node for node in self.around if node.op in core_ops]
+
+
+def is_list(value: Value) -> bool:
+    return isinstance(value.type, ListType)
+
+
+def _walk(graph: Graph, around: tuple[Node, ...] = ()) -> Iterator[tuple[Node, tuple[Node, ...]]]:
+    for node in graph.nodes:
+        yield node, around
+        for region in node.regions:
+            yield from _walk(region, (*around, node))
+
+
+def _flows(node: Node) -> list[Sequence[Value]]:
+    """The sets of a node's lists that must have one representation."""
+    columns: list[Sequence[Value]]
+    if node.op is while_:
+        test, body = node.regions
+        columns = list(zip(node.inputs, test.inputs, body.inputs, body.outputs, node.outputs, strict=True))
+    elif node.op is if_:
+        columns = list(zip(node.outputs, *(region.outputs for region in node.regions), strict=True))
+    else:
+        columns = [node.inputs + node.outputs]
+    return [found for column in columns if (found := list(filter(is_list, column)))]
+
+
+def list_groups(graph: Graph) -> list[ListGroup]:
+    group_of: dict[Value, ListGroup] = {}
+    for node, around in _walk(graph):
+        for values in _flows(node):
+            groups = {group_of.setdefault(value, ListGroup([value])) for value in values}
+            largest = max(groups, key=lambda group: len(group.values))
+            for group in groups - {largest}:
+                largest.values += group.values
+                largest.around |= group.around
+                group_of.update(dict.fromkeys(group.values, largest))
+            largest.around[node] = around
+    for value in graph.inputs + graph.outputs:
+        if value in group_of:
+            group_of[value].is_result = True
+    return list(dict.fromkeys(group_of.values()))
