@@ -7,6 +7,7 @@ import numpy as np
 from tfthaw.kernels.cpu.indexed.orderings import TopK
 from tfthaw.kernels.cpu.indexed.positions import coordinates, unique_integers
 from tfthaw.kernels.cpu.numeric.elementwise import widen
+from tfthaw.kernels.cpu.runtime.parts import in_rows
 from tfthaw.kernels.dtypes import INT64, Array
 from tfthaw.kernels.host.textual.keys import KeyIndex
 from tfthaw.kernels.host.textual.packed import bytes_of_rows, takes_packed
@@ -15,6 +16,7 @@ from tfthaw.kernels.host.textual.packed import bytes_of_rows, takes_packed
 FEW_KEYS, FEW_RUNS = 256, 4
 # A bubble sort beats a selection in each row if the rows are so short, and there are so many for each pass.
 SHORT_ROW, MANY_ROWS = 27, 256
+FEWEST_SHARED = 50_000  # elements, for each thread
 
 
 @takes_packed
@@ -108,7 +110,7 @@ def kth_largest(x: Array, k: Array) -> Array:
     if length <= SHORT_ROW and x.size >= MANY_ROWS * length * passes:
         order = (np.maximum, np.fmin) if passes == k else (np.fmin, np.maximum)
         return _bubbled(widen(x), passes, *order).astype(x.dtype, copy=False)
-    return np.partition(widen(x), place)[..., place : place + 1].astype(x.dtype)
+    return in_rows(lambda rows: np.partition(widen(rows), place)[..., [place]], x, FEWEST_SHARED).astype(x.dtype)
 
 
 def searchsorted(rows: Array, values: Array, *, right: bool) -> Array:

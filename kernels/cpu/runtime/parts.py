@@ -23,6 +23,16 @@ def in_parts(function: Callable[..., Any], operands: tuple[Array, ...], fewest: 
     return np.concatenate(_on_threads(function, pieces)).reshape(shape)
 
 
+def in_rows(function: Callable[[Array], Array], x: Array, fewest: int) -> Array:
+    """For a function of each line along the last axis alone."""
+    count = math.prod(x.shape[:-1])
+    parts = min(pool.available_threads(), count, x.size // fewest)
+    if parts < 2:
+        return function(x)
+    results = _on_threads(function, [np.array_split(x.reshape(count, -1), parts)])
+    return np.concatenate(results).reshape(*x.shape[:-1], -1)
+
+
 def in_stacks(function: Callable[..., Any], *stacks: Array) -> Any:
     """For a function of matrices in NumPy, with one result or a tuple.
 

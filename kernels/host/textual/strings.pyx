@@ -63,7 +63,9 @@ def equal(a, b):
     with nogil:
         for k in range(size_of(result)):
             first, second = text_or_scalar(left, k), text_or_scalar(right, k)
-            result.data[k] = first.size == second.size and not memcmp(first.data, second.data, first.size)
+            result.data[k] = first.size == second.size and (
+                first.size == 0 or not memcmp(first.data, second.data, first.size)
+            )
     return result
 
 

@@ -139,7 +139,7 @@ def test_searchsorted_bisects_even_what_is_not_sorted(dtype, rows, length, count
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "int64"])
-@pytest.mark.parametrize("length", [1, 2, 9, 28])
+@pytest.mark.parametrize("length", [1, 2, 9, 28, 70])
 def test_the_kth_largest_of_many_short_rows(dtype, length):
     rng = np.random.default_rng(0)
     x = rng.normal(0, 9, (3, 500, length)).astype(dtype)
