@@ -15,6 +15,7 @@ from tfthaw.graph.ir import Effect, Graph, Node, Origin, Value
 from tfthaw.graph.ops import control
 from tfthaw.graph.ops.equality import Comparisons
 from tfthaw.graph.passes.freezing import freeze_variables, written_resources
+from tfthaw.graph.passes.unused_results import drop_unused_results
 from tfthaw.graph.rewriter import Rewriter
 from tfthaw.graph.sizes import Expression, Symbol
 from tfthaw.graph.types import Resource, TensorType, Type, shapes_agree
@@ -40,7 +41,8 @@ class Program:
         self.source, self.context, self.roles, self.volatile = graph, context, roles, volatile
         self.writes = bool(written_resources(graph))
         self.versions: dict[Cell, int] = {}
-        self.graph = freeze_variables(graph, self._freeze) if context.optimises else graph
+        used = drop_unused_results(graph)  # before a plan asks the sizes in them to fit
+        self.graph = freeze_variables(used, self._freeze) if context.optimises else used
         with context.weights.keeping() as self._weights:
             for each in {graph, self.graph} if context.optimises else ():
                 context.weights.share(each)

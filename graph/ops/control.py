@@ -11,7 +11,7 @@ from tfthaw import limits
 from tfthaw.errors import Error, InputError, LimitError, ShapeError
 from tfthaw.graph import builder, guards, sizes
 from tfthaw.graph.builder import add_node, building, core_op, multiple_core_op
-from tfthaw.graph.ir import Effect, Graph, NotStaticError, Value
+from tfthaw.graph.ir import Effect, Graph, Node, NotStaticError, Value
 from tfthaw.graph.ops.values import ensure_shape
 from tfthaw.graph.size_folding import follows_from_shapes
 from tfthaw.graph.types import TensorType, Type
@@ -37,6 +37,14 @@ def while_(*state: Value) -> Sequence[Type]:
 def deferred(*inputs: Value, build: Callable[..., Sequence[Value]], reason: str) -> Sequence[Type]:
     """`build` makes the real nodes, once the ranks, sizes or values that it needs are known: at last, in a run."""
     raise AssertionError("`attempt` builds this op")
+
+
+def columns(node: Node) -> list[tuple[Value, ...]]:
+    """Each result of a loop or a branch, and then the values that stand in its place."""
+    if node.op is while_:
+        test, body = node.regions
+        return list(zip(node.outputs, node.inputs, test.inputs, body.inputs, body.outputs, strict=True))
+    return list(zip(node.outputs, *(region.outputs for region in node.regions), strict=True))
 
 
 def _raise(*, error: Error) -> tuple[()]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tfthaw.graph.ir import CoreOp, Graph, Node, Value
-from tfthaw.graph.ops.control import if_, while_
+from tfthaw.graph.ops.control import columns
 from tfthaw.graph.ops.lists import ListType
 
 
@@ -31,15 +31,8 @@ def _walk(graph: Graph, around: tuple[Node, ...] = ()) -> Iterator[tuple[Node, t
 
 def _flows(node: Node) -> list[Sequence[Value]]:
     """The sets of a node's lists that must have one representation."""
-    columns: list[Sequence[Value]]
-    if node.op is while_:
-        test, body = node.regions
-        columns = list(zip(node.inputs, test.inputs, body.inputs, body.outputs, node.outputs, strict=True))
-    elif node.op is if_:
-        columns = list(zip(node.outputs, *(region.outputs for region in node.regions), strict=True))
-    else:
-        columns = [node.inputs + node.outputs]
-    return [found for column in columns if (found := list(filter(is_list, column)))]
+    joined = columns(node) if node.regions else [node.inputs + node.outputs]
+    return [found for values in joined if (found := list(filter(is_list, values)))]
 
 
 def list_groups(graph: Graph) -> list[ListGroup]:

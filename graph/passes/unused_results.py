@@ -1,24 +1,16 @@
-"""Drops the results of loops and branches that nothing reads, as TensorFlow does: so a fault in one fails no run.
+"""Drops the results of loops and branches that nothing reads, as TensorFlow does.
 
 Its graphs keep every intermediate result, in case a gradient is asked for later. The gradient of a loop sums
 those of all its weights, whichever are wanted.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tfthaw.graph.ir import Effect, Graph, Node, Value
-from tfthaw.graph.ops.control import while_
+from tfthaw.graph.ops.control import columns, while_
 from tfthaw.graph.rewriter import Rewriter
-
-
-def _columns(node: Node) -> Iterator[list[Value]]:
-    """For each result of a loop or a branch, the values that are kept or dropped with it."""
-    if node.op is while_:
-        test, body = node.regions
-        return map(list, zip(node.outputs, node.inputs, test.inputs, body.inputs, body.outputs, strict=True))
-    return map(list, zip(node.outputs, *(region.outputs for region in node.regions), strict=True))
 
 
 def _needs(graph: Graph) -> dict[Node | Value, list[Node | Value]]:
@@ -33,7 +25,7 @@ def _needs(graph: Graph) -> dict[Node | Value, list[Node | Value]]:
         for region in node.regions:
             for inner in region.nodes:
                 needs[inner].append(node)
-        for result, *sources in _columns(node):
+        for result, *sources in columns(node):
             needs[result] += sources
             for state in sources[1:3] if node.op is while_ else ():
                 needs[state].append(result)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from tfthaw.kernels.cpu.numeric.assembly import Term
-from tfthaw.kernels.cpu.numeric.special_formulas import ANY_FLOAT, with_sign_of
+from tfthaw.kernels.cpu.numeric.special_formulas import ANY_FLOAT, copysign
 
 _FLAT = {"float32": 40, "float64": 300}  # from here on tanh is 1, and the square of sinh would overflow
 
@@ -87,12 +87,12 @@ def _square_root(z: Complex) -> Complex:
     is_infinite = height.equals(math.inf)
     minor = height.where(major.equals(0) | is_infinite, height / (major + major))
     major, is_left = height.where(is_infinite, major), z.real < 0
-    return Complex(minor.where(is_left, major), with_sign_of(major.where(is_left, minor), z.imag))
+    return Complex(minor.where(is_left, major), copysign(major.where(is_left, minor), z.imag))
 
 
 def _times(small: Term, large: Term) -> Term:
     """A zero stays one, even if the other factor has overflowed."""
-    return (small * with_sign_of(large.like(1), large)).where(small.equals(0), small * large)
+    return (small * copysign(large.like(1), large)).where(small.equals(0), small * large)
 
 
 def _sinh(z: Complex) -> Complex:
@@ -112,7 +112,7 @@ def _tanh(z: Complex) -> Complex:
     is_flat = abs(x).equals(limit) & ((abs(z.imag) < math.inf) | abs(z.real).equals(math.inf))
     square = sinh * sinh + cosine * cosine
     real = (x / limit).where(is_flat, sinh * ANY_FLOAT["cosh"](x) / square)
-    return Complex(real, with_sign_of(x.like(0), sine * cosine).where(is_flat, sine * cosine / square))
+    return Complex(real, copysign(x.like(0), sine * cosine).where(is_flat, sine * cosine / square))
 
 
 def _turned(z: Complex) -> Complex:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tfthaw.kernels.cpu.numeric.assembly import Term
 from tfthaw.kernels.cpu.numeric.special import from_scipy
-from tfthaw.kernels.cpu.numeric.special_formulas import polynomial, with_sign_of
+from tfthaw.kernels.cpu.numeric.special_formulas import copysign, polynomial
 from tfthaw.kernels.dtypes import Array
 
 _FIT_ERRORS = {"float32": 2e-9, "float64": 1e-16}
@@ -84,7 +84,7 @@ def _wave(part: str, order: int, x: Term, start: float, error: float) -> Term:
 
 def _bessel_j(order: int, x: Term, error: float) -> Term:
     result = _regular_bessel("j", order, abs(x), 5, error).where(abs(x) < 5, _wave("cos", order, abs(x), 5, error))
-    return result * with_sign_of(x.like(1), x) if order else result
+    return result * copysign(x.like(1), x) if order else result
 
 
 def _bessel_y(order: int, x: Term, error: float) -> Term:
@@ -98,7 +98,7 @@ def _scaled_far(kind: str, order: int, x: Term, start: float, error: float) -> T
 def _bessel_i(order: int, x: Term, error: float) -> Term:
     far = _scaled_far("i", order, abs(x), 9, error) * abs(x).apply("exp")
     result = _regular_bessel("i", order, abs(x), 9, error).where(abs(x) < 9, far)
-    return with_sign_of(result, x) if order else result
+    return copysign(result, x) if order else result
 
 
 def _bessel_k(order: int, x: Term, error: float, *, is_scaled: bool = False) -> Term:
@@ -129,7 +129,7 @@ def _fresnel(part: str, x: Term, error: float) -> Term:
     phase = phase + _far(large, lambda t: np.angle(_fresnel_tail(t)), end, error)
     swing = _far(large, lambda t: abs(_fresnel_tail(t)) * t, end, error) * (size.like(1) / large)
     near = near * square * size if is_sine else near * size
-    return with_sign_of(near.where(size < end, size.like(0.5) - phase.apply(part) * swing), x)
+    return copysign(near.where(size < end, size.like(0.5) - phase.apply(part) * swing), x)
 
 
 def _spence(x: Term, error: float) -> Term:

@@ -35,7 +35,7 @@ def polynomial(x: Term, coefficients: Sequence[float]) -> Term:
     return x.apply("polynomial", parameters=_tables.setdefault(table.tobytes(), table).ctypes.data)
 
 
-def with_sign_of(magnitude: Term, x: Term) -> Term:
+def copysign(magnitude: Term, x: Term) -> Term:
     return magnitude.apply("copysign", x)
 
 
@@ -84,7 +84,7 @@ def _atan(x: Term) -> Term:
     is_steep = abs(x) > 1
     z = (x.like(1) / x).where(is_steep, x)
     near = _small_angle(z, z * z, _ARCTANGENT)
-    return (with_sign_of(x.like(math.pi / 2), x) - near).where(is_steep, near)
+    return (copysign(x.like(math.pi / 2), x) - near).where(is_steep, near)
 
 
 def _atan2(y: Term, x: Term) -> Term:
@@ -92,7 +92,7 @@ def _atan2(y: Term, x: Term) -> Term:
     z = low.apply("minimum", 1).where(low.equals(0) | low.equals(math.inf), low / high)
     near = _small_angle(z, z * z, _ARCTANGENT)
     angle = (x.like(math.pi / 2) - near).where(abs(y) > abs(x), near)
-    return with_sign_of((x.like(math.pi) - angle).where(with_sign_of(x.like(1), x) < 0, angle), y)
+    return copysign((x.like(math.pi) - angle).where(copysign(x.like(1), x) < 0, angle), y)
 
 
 def _arcsine_parts(x: Term) -> tuple[Term, Term]:
@@ -104,7 +104,7 @@ def _arcsine_parts(x: Term) -> tuple[Term, Term]:
 
 def _asin(x: Term) -> Term:
     is_far, angle = _arcsine_parts(x)
-    return with_sign_of(polynomial(angle, (math.pi / 2, -2)), x).where(is_far, angle)
+    return copysign(polynomial(angle, (math.pi / 2, -2)), x).where(is_far, angle)
 
 
 def _acos(x: Term) -> Term:
@@ -123,7 +123,7 @@ def _half_exp(x: Term) -> Term:
 
 def _sinh(x: Term) -> Term:
     grown = abs(x).apply("expm1")
-    return with_sign_of(_half_exp(abs(x)).where(abs(x) > 40, (grown + grown / (grown + 1)) * 0.5), x)
+    return copysign(_half_exp(abs(x)).where(abs(x) > 40, (grown + grown / (grown + 1)) * 0.5), x)
 
 
 def _cosh(x: Term) -> Term:
@@ -138,7 +138,7 @@ def _log_of_twice(x: Term, excess: Term) -> Term:
 
 def _asinh(x: Term) -> Term:
     square = x * x
-    return with_sign_of(_log_of_twice(abs(x), abs(x) + square / ((square + 1).apply("sqrt") + 1)), x)
+    return copysign(_log_of_twice(abs(x), abs(x) + square / ((square + 1).apply("sqrt") + 1)), x)
 
 
 def _acosh(x: Term) -> Term:
@@ -147,7 +147,7 @@ def _acosh(x: Term) -> Term:
 
 
 def _atanh(x: Term) -> Term:
-    return with_sign_of((abs(x) * 2 / (-abs(x) + 1)).apply("log1p") * 0.5, x)
+    return copysign((abs(x) * 2 / (-abs(x) + 1)).apply("log1p") * 0.5, x)
 
 
 def _reflected(x: Term) -> tuple[Term, Term]:

@@ -67,3 +67,14 @@ def test_a_bad_index_in_a_result_that_nothing_reads_fails_no_run(table):
 
     program = program_of(trace(build, [TensorType(FLOAT32, ()), TensorType(INT32, ())]))
     assert program.run([np.array(1, FLOAT32), np.array(9, INT32)]) == [8, 3]
+
+
+def test_sizes_need_not_fit_in_a_result_that_nothing_reads():
+    def build(x):
+        def step(k, y, _):
+            return [k + 1, y * 2, y + ops.constant(np.ones((3, 2), FLOAT32))]
+
+        return [ops.loop(lambda k, *_: k < 3, step, [ops.constant(0), x, x])[1]]
+
+    program = program_of(trace(build, [TensorType(FLOAT32, (None, None))]))
+    assert program.run([np.ones((2, 3), FLOAT32)])[0].tolist() == [[8] * 3] * 2

@@ -12,7 +12,7 @@ cdef extern from "vector.h" nogil:
 
     vfloat load "v_load"(const float* address)
     void store "v_store"(float* address, vfloat value)
-    # Touch only the first `count` < LANES elements; the other lanes load as zero.
+    # Touch only the first 0 <= `count` < LANES elements; the other lanes load as zero.
     vfloat load_partial "v_load_partial"(const float* address, int count)
     void store_partial "v_store_partial"(float* address, vfloat value, int count)
     vfloat load_input "v_load_input"(const float* address, int count)  # up to LANES, unseen by the compiler
