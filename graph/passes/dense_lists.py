@@ -230,9 +230,9 @@ class _Densifier(Rewriter):
 
 
 def read_unstacked(node: Node) -> Value | None:
-    """From the tensor itself, even where its list has to stay for other uses."""
+    """From a tensor of numbers itself, even where its list has to stay for other uses."""
     made = made_by(node.inputs[0], lists.list_unstack)
-    if made is None or made.inputs[1].const is None or made.inputs[0].shape is None:
+    if made is None or made.inputs[1].const is None or made.inputs[0].shape is None or made.inputs[0].dtype.hasobject:
         return None
     if node.op is lists.list_element_shape:
         return lists.encode_shape(read_shape(made.inputs[1].array))

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from tfthaw.graph.ir import Effect, Graph, Node, Value
 from tfthaw.graph.ops.control import columns, while_
+from tfthaw.graph.passes.list_groups import is_list
 from tfthaw.graph.rewriter import Rewriter
 
 
@@ -68,5 +69,9 @@ class _Pruner(Rewriter):
 
 
 def drop_unused_results(graph: Graph) -> Graph:
-    carried = {v for node in graph.walk() if node.regions for v in node.outputs}
-    return graph if not carried or carried <= (used := _used(graph)) else _Pruner(used).apply(graph)
+    carried = [value for node in graph.walk() if node.regions for value in node.outputs]
+    if not carried:
+        return graph
+    # A tensor that takes no node of its own does not repay building the graph again.
+    costly: set[Node | Value] = {*graph.walk(), *filter(is_list, carried)}
+    return graph if costly <= (used := _used(graph)) else _Pruner(used).apply(graph)
