@@ -39,13 +39,9 @@ MAX_RESERVED_BYTES = 1 << 28
 def densify_lists(graph: Graph, *, bounds_memory: bool = False) -> Graph:
     """With `bounds_memory`, a list that is written is replaced only if it cannot reserve much more than it uses."""
     # Each round can make more sizes known or traceable, as when a loop writes what it reads from another list.
-    while dense := [group for group in _groups(graph) if group.prepare(bounds_memory)]:
+    while dense := [group for group in list_groups(graph, _Group) if group.prepare(bounds_memory)]:
         graph = _Densifier(graph, dense).apply(graph)
     return graph
-
-
-def _groups(graph: Graph) -> "list[_Group]":
-    return [_Group(**vars(group)) for group in list_groups(graph)]
 
 
 def _is_affordable(count: Value, item: Sequence[sizes.Size], dtype: DType) -> bool:

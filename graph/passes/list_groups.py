@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from tfthaw.graph.ir import CoreOp, Graph, Node, Value
 from tfthaw.graph.ops.control import columns
@@ -16,6 +17,9 @@ class ListGroup:
 
     def nodes(self, *core_ops: CoreOp) -> list[Node]:
         return [node for node in self.around if node.op in core_ops]
+
+
+Group = TypeVar("Group", bound=ListGroup)
 
 
 def is_list(value: Value) -> bool:
@@ -35,11 +39,11 @@ def _flows(node: Node) -> list[Sequence[Value]]:
     return [found for values in joined if (found := list(filter(is_list, values)))]
 
 
-def list_groups(graph: Graph) -> list[ListGroup]:
-    group_of: dict[Value, ListGroup] = {}
+def list_groups(graph: Graph, kind: type[Group]) -> list[Group]:
+    group_of: dict[Value, Group] = {}
     for node, around in _walk(graph):
         for values in _flows(node):
-            groups = {group_of.setdefault(value, ListGroup([value])) for value in values}
+            groups = {group_of.setdefault(value, kind([value])) for value in values}
             largest = max(groups, key=lambda group: len(group.values))
             for group in groups - {largest}:
                 largest.values += group.values

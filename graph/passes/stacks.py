@@ -89,6 +89,6 @@ class _StackReader(Rewriter):
 def type_stacks(graph: Graph) -> Graph:
     if not any(node.op is lists.list_resize for node in graph.walk()):
         return graph
-    found = ((group, _stack(group)) for group in list_groups(graph))
+    found = ((group, _stack(group)) for group in list_groups(graph, ListGroup))
     stacks = {node: stack for group, stack in found if stack for node in group.around if node.op is not while_}
     return _StackReader(graph, stacks).apply(graph) if stacks else graph
