@@ -1,3 +1,5 @@
+import numpy as np
+
 from tfthaw.kernels.cpu.runtime.views import Size
 from tfthaw.kernels.cpu.simd.ranges import RangeKernel
 from tfthaw.kernels.dtypes import Array
@@ -15,3 +17,5 @@ class RejectionSamples(RangeKernel):
     def __init__(self, poisson: bool, rows: Size, columns: Size) -> None: ...
 
 def permutation(words: Array) -> Array: ...
+def narrow_normals(generator: np.random.Generator, low: Array, high: Array) -> Array:
+    """A standard normal sample between each pair of bounds, which are at most 2.5 apart or leave out -0.5 or 0.5."""

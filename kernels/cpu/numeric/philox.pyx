@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from cpython.pycapsule cimport PyCapsule_GetPointer
 from cython cimport floating
 from libc.math cimport (
     M_PI, NAN, cos, cosf, exp, fabs, floor, isfinite, lgamma, log, log1p, logf, pow, sin, sinf, sqrt, sqrtf
 )
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
+from numpy.random cimport bitgen_t
 
 from tfthaw.kernels.cpu.runtime.kernel cimport OK, Status
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, ceil_div, divide
@@ -245,6 +247,39 @@ cdef double poisson_sample(Reader* reader, double rate) noexcept nogil:
             continue
         if log(v * scale / (a / (margin * margin) + b)) <= -rate + count * log(rate) - lgamma(count + 1):
             return count
+
+
+cdef double narrow_normal_sample(bitgen_t* source, double start, double end) noexcept nogil:
+    """From uniform or exponential proposals (Robert, 1995). `start` is the bound nearer zero, and the lower."""
+    cdef double peak = max(start, 0.0), rate = start if start > 1e9 else (start + sqrt(start * start + 4)) / 2
+    cdef double x, loss, u
+    cdef bint is_flat = (end - start) * (1 + peak) <= 2.5
+    if not (isfinite(start) and start <= end):
+        return NAN
+    while True:
+        if is_flat:
+            x = start + (end - start) * source.next_double(source.state)
+            loss = (x - peak) * (x / 2 + peak / 2)
+        else:
+            x = start - log(1 - source.next_double(source.state)) / rate
+            loss = (x - rate) * (x - rate) / 2
+        u = source.next_double(source.state)
+        if x <= end and (u <= 1 - loss or u <= exp(-loss)):
+            return x
+
+
+def narrow_normals(generator, const double[:] low, const double[:] high):
+    cdef bitgen_t* source = <bitgen_t*>PyCapsule_GetPointer(generator.bit_generator.capsule, "BitGenerator")
+    result = np.empty(low.shape[0])
+    cdef double[::1] samples = result
+    cdef Py_ssize_t k
+    with nogil:
+        for k in range(low.shape[0]):
+            if low[k] + high[k] < 0:
+                samples[k] = -narrow_normal_sample(source, -high[k], -low[k])
+            else:
+                samples[k] = narrow_normal_sample(source, low[k], high[k])
+    return result
 
 
 cdef class RejectionSamples(RangeKernel):

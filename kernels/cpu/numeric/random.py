@@ -87,18 +87,8 @@ def _binomial(source: "np.random.Generator", count: int, trials: Array, chances:
     return source.binomial(np.maximum(trials, 0).astype(np.int64), np.clip(chances, 0, 1), count)
 
 
-def _exponential_proposals(source: "np.random.Generator", count: int, low: Array, high: Array) -> tuple[Array, Array]:
-    """Between the bounds, falling away from the one nearer zero (Robert, 1995); and which of them to reject."""
-    side = np.where(low + high < 0, -1.0, 1.0)
-    start, end = np.minimum(low * side, high * side), np.maximum(low * side, high * side)
-    rate = np.maximum(start / 2 + np.minimum(np.hypot(start, 2), end) / 2, 1e-9)  # their sum may overflow
-    proposals = np.minimum(start - np.log1p(source.random(count) * np.expm1(rate * (start - end))) / rate, end)
-    is_rejected = source.random(count) > np.exp(-0.5 * (proposals - rate) ** 2)
-    return proposals * side, is_rejected
-
-
 def _normal_between(source: "np.random.Generator", count: int, low: Array, high: Array) -> Array:
-    """By rejection, which keeps over half of the proposals whatever the bounds. Those that are NaN give NaN."""
+    """By rejection, which keeps a fair share of the proposals whatever the bounds. Those that are NaN give NaN."""
     is_wide = (low < -0.5) & (high > 0.5) & (high - low > 2.5)
     if is_wide.all():
         samples = source.standard_normal(count)
@@ -106,7 +96,7 @@ def _normal_between(source: "np.random.Generator", count: int, low: Array, high:
     elif is_wide.any():
         samples, left = np.empty(count), [is_wide, ~is_wide]
     else:
-        samples, *left = _exponential_proposals(source, count, low, high)
+        return philox.narrow_normals(source, np.broadcast_to(low, count), np.broadcast_to(high, count))
     for places in filter(len, map(np.flatnonzero, left)):
         samples[places] = _normal_between(source, len(places), *(x[places] if x.ndim else x for x in (low, high)))
     return samples
