@@ -90,9 +90,9 @@ def _atan(x: Term) -> Term:
 def _atan2(y: Term, x: Term) -> Term:
     low, high = abs(y).apply("minimum", abs(x)), abs(y).apply("maximum", abs(x))
     z = low.apply("minimum", 1).where(low.equals(0) | low.equals(math.inf), low / high)
-    near = _small_angle(z, z * z, _ARCTANGENT)
-    angle = (x.like(math.pi / 2) - near).where(abs(y) > abs(x), near)
-    return copysign((x.like(math.pi) - angle).where(copysign(x.like(1), x) < 0, angle), y)
+    near, right = _small_angle(z, z * z, _ARCTANGENT), x.like(math.pi / 2)
+    angle = (right - near).where(abs(y) > abs(x), near)
+    return copysign(right - copysign(right, x) + copysign(angle, x), y)
 
 
 def _arcsine_parts(x: Term) -> tuple[Term, Term]:

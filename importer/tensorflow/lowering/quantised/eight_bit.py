@@ -55,6 +55,12 @@ class Range(NamedTuple):
     def real(self, x: Value) -> Value:
         return Dequantize(x, self.low, self.high, mode="MIN_FIRST", narrow_range=False, axis=-1, dtype=FLOAT32)
 
+    def converted(self, x: Value, other: "Range") -> Value:
+        if self.dtype.itemsize > 1:
+            return other.quantise(self.real(x))
+        table = other.quantise(self.real(ops.constant(np.arange(256).astype(self.dtype))))
+        return ops.gather(table, ops.apply("bitwise_and", ops.cast(x, dtype=INT32), 255))
+
     def centred(self, x: Value) -> Value:
         """Counted from the level of zero, in float64, where sums of products are exact."""
         return _wide(x) - self.level(0.0)
@@ -169,7 +175,7 @@ def QuantizedConcat(axis: Value, parts: list[Value], lows: list[Value], highs: l
         high = _largest([abs(low), abs(high)])
         low = -high
     whole = Range(parts[0].dtype, low, high)
-    parts = [whole.quantise(range.real(part)) for range, part in zip(ranges, parts, strict=True)]
+    parts = [range.converted(part, whole) for range, part in zip(ranges, parts, strict=True)]
     return ops.concat(*parts, axis=axis.item()), low, high
 
 
