@@ -9,10 +9,15 @@ from libc.math cimport (
 )
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
-from numpy.random cimport bitgen_t
 
 from tfthaw.kernels.cpu.runtime.kernel cimport OK, Status
 from tfthaw.kernels.cpu.simd.ranges cimport RangeKernel, Work, ceil_div, divide
+
+# A cimport would load numpy.random at every start.
+cdef extern from "numpy/random/bitgen.h":
+    ctypedef struct bitgen_t:
+        void* state
+        double (*next_double)(void* state) noexcept nogil
 
 cdef enum:
     RUN = 32  # blocks
